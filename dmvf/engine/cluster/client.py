@@ -1,0 +1,90 @@
+"""The life of a client: launch the cluster, wait for its workers, run the caller's block, shut down."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from distributed import Client, KilledWorker, Scheduler
+from distributed.scheduler import NoWorkerError
+from distributed.utils import silence_logging_cmgr
+
+from dmvf.engine.cluster.background import in_background
+from dmvf.engine.cluster.config import Config
+from dmvf.engine.cluster.endpoint import Endpoint
+from dmvf.engine.cluster.launchers import launcher
+from dmvf.errors import ClusterError, DmvfError
+
+# Tasks are idempotent, so one that was on a dying worker may run again. The bound stops one that kills them.
+ALLOWED_FAILURES = 20
+
+
+@contextmanager
+def open_client(config: Config) -> Iterator[Client]:
+    """Yield the active client of the cluster that `config` describes, with all its workers ready."""
+    cluster = launcher(config)
+    with ExitStack() as stack:
+        stack.enter_context(silence_logging_cmgr(logging.WARNING))
+        deadline = time.monotonic() + config.timeout
+        with explained(config):
+            endpoint = stack.enter_context(in_background(cluster, config.timeout))
+            client = Client(endpoint.address, security=endpoint.security, timeout=config.timeout)
+            stack.enter_context(client)
+            stack.enter_context(patient_scheduler(client, config.timeout))
+            wait_for_workers(client, endpoint, config, deadline)
+        try:
+            yield client
+        except NoWorkerError as error:
+            raise ClusterError(
+                f"The cluster lost all its workers, and none came back within {config.timeout:g} s."
+            ) from error
+        except KilledWorker as error:
+            raise ClusterError(
+                f"{error.allowed_failures + 1} workers died while running the task {error.task}. "
+                "They may need more `memory`; see their logs."
+            ) from error
+
+
+@contextmanager
+def explained(config: Config) -> Iterator[None]:
+    """Turn the libraries' start-up errors into ours, dropping the originals, which may quote secrets."""
+    try:
+        yield
+    except DmvfError:
+        raise
+    except TimeoutError:
+        raise ClusterError(
+            f"The cluster's scheduler was not ready within the `timeout` of {config.timeout:g} s."
+        ) from None
+    except Exception as error:
+        raise ClusterError(f"Cannot connect to the cluster: {config.describe(error)}") from None
+
+
+def wait_for_workers(client: Client, endpoint: Endpoint, config: Config, deadline: float) -> None:
+    while (ready := len(client.nthreads())) < endpoint.workers:
+        if endpoint.failure:
+            raise ClusterError(f"A worker of the {config.kind} cluster did not start: {endpoint.failure}")
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"Only {ready} of {endpoint.workers} workers connected within {config.timeout:g} s. "
+                "Raise `timeout`, ask for fewer `workers`, or check that they can reach the scheduler."
+            )
+        time.sleep(0.1)
+
+
+@contextmanager
+def patient_scheduler(client: Client, timeout: float) -> Iterator[None]:
+    """Make the scheduler outlast dying workers without waiting for ever, then put its settings back."""
+    before = client.run_on_scheduler(swap_limits, ALLOWED_FAILURES, timeout)
+    try:
+        yield
+    finally:
+        if client.status == "running":
+            with suppress(OSError):  # The scheduler has gone, and its settings with it.
+                client.run_on_scheduler(swap_limits, *before)
+
+
+def swap_limits(failures: int, timeout: float | None, dask_scheduler: Scheduler) -> tuple[int, float | None]:
+    before = dask_scheduler.allowed_failures, dask_scheduler.no_workers_timeout
+    dask_scheduler.allowed_failures, dask_scheduler.no_workers_timeout = failures, timeout
+    return before

@@ -1,0 +1,35 @@
+"""Worker processes on this machine, on loopback only."""
+
+import logging
+from contextlib import AbstractAsyncContextManager
+
+from dask.system import CPU_COUNT
+from distributed import Nanny, Scheduler
+from distributed.system import MEMORY_LIMIT
+
+from dmvf.engine.cluster.config import Config, check_keys
+from dmvf.engine.cluster.endpoint import Endpoint
+from dmvf.engine.cluster.supervisor import DEATH_TIMEOUT, PRIVATE_HTTP, supervise
+
+# The parameters of `Nanny` that cannot open the cluster to the network.
+OPTIONS = ("config", "env", "local_directory", "preload", "resources")
+
+
+def launch(config: Config) -> AbstractAsyncContextManager[Endpoint]:
+    check_keys(config.options, OPTIONS)
+    workers = config.workers or max(1, CPU_COUNT // config.threads)
+
+    def new_worker(scheduler: Scheduler, place: int, name: str) -> Nanny:
+        return Nanny(
+            scheduler.address,
+            name=name,
+            host="127.0.0.1",
+            nthreads=config.threads,
+            memory_limit=config.memory or MEMORY_LIMIT // workers,
+            death_timeout=DEATH_TIMEOUT,
+            silence_logs=logging.WARNING,
+            **PRIVATE_HTTP,
+            **config.options,
+        )
+
+    return supervise(config, workers, new_worker, host="127.0.0.1", port=0)
