@@ -1,0 +1,1 @@
+"""Arithmetic on one in-memory block of rows. NumPy and Numba only."""

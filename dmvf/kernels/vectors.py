@@ -1,0 +1,102 @@
+"""Vectors of a few cache lines, held in registers.
+
+Numba cannot keep a running sum of an array's row in registers, but LLVM can if the row is a vector value.
+LLVM splits these vectors to whatever the processor has, so nothing here needs a particular instruction set.
+No access is bounds-checked: callers pass padded arrays and validated indices.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from dmvf.kernels.blocks import CACHE_LINE
+
+_INT = ir.IntType(32)
+# Untyped, because callers leave out the first argument, which Numba supplies.
+intrinsic: Any = extending.intrinsic
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lines: int) -> None:
+        self.dtype = dtype
+        self.length = lines * CACHE_LINE * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.length})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.length))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+    """Point at `array[row, column]`, the first three arguments."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
+    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], array, index)
+    return builder.bitcast(pointer, pointee.as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, array: Any, lines: Any) -> Any:
+    """Return a zero vector with the array's element type."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return ir.Constant(context.get_value_type(signature.return_type), None)
+
+    return Vector(array.dtype, lines.literal_value)(array, lines), generate
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, row: Any, column: Any, lines: Any) -> Any:
+    """Return `lines` cache lines' worth of `array[row, column:]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, signature, args, vector), align=4)
+
+    return Vector(array.dtype, lines.literal_value)(array, row, column, lines), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write the vector at `array[row, column:]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[3], _address(context, builder, signature, args, args[3].type), align=4)
+
+    return types.void(array, row, column, vector), generate
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
+    """Return `total + scale * vector`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        blank = ir.Constant(args[0].type, None)
+        first = builder.insert_element(blank, args[1], _INT(0))
+        scales = builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, total.length), None))
+        product = builder.fmul(scales, args[2], flags=["contract"])
+        return builder.fadd(args[0], product, flags=["contract"])
+
+    return total(total, total.dtype, vector), generate
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(_: Any, array: Any, row: Any, column: Any, lines: Any) -> Any:
+    """Start fetching what `load` will be asked for."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        start = _address(context, builder, signature, args, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [start.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(lines.literal_value):
+            for_reading, keep_close, is_data = _INT(0), _INT(3), _INT(1)
+            address = builder.gep(start, [_INT(line * CACHE_LINE)])
+            builder.call(function, [address, for_reading, keep_close, is_data])
+
+    return types.void(array, row, column, lines), generate
