@@ -1,0 +1,1 @@
+"""Matrices, models and checkpoints as Zarr, on disk or in an object store."""

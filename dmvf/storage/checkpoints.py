@@ -1,0 +1,102 @@
+"""A folder that holds the last saved state of one job.
+
+Each state is a fresh bundle. The folder's own metadata names the current one and is replaced last, so a crash
+at any moment leaves the previous state whole.
+"""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from dmvf.errors import InputError, OutputExistsError
+from dmvf.storage import claims, files, metadata
+from dmvf.storage.bundles import read_bundle, write_bundle
+from dmvf.storage.chunks import ChunkedArray
+from dmvf.storage.scratch import is_scratch
+
+_STATE_PREFIX = "state-"
+
+
+class Checkpoint:
+    """The checkpoint at `url`, which the caller has claimed.
+
+    `job` describes the data and parameters, and `scratch` is where this run keeps its temporary files.
+    """
+
+    def __init__(self, url: str, job: metadata.Json, scratch: str) -> None:
+        self.url = url
+        found = self._read()
+        if found.get("state") and found["job"] != job:
+            raise InputError(
+                f"The checkpoint {url} belongs to another fit: {_differences(found['job'], job)}. "
+                "Repeat that fit, or start afresh by removing the checkpoint or naming another."
+            )
+        if is_scratch(found.get("scratch") or ""):
+            files.remove(found["scratch"])  # That run was killed before it could tidy up.
+        self._record = {"kind": "checkpoint", "job": job, "state": found.get("state"), "scratch": scratch}
+        files.make_folder(url)
+        self._commit()
+        if files.is_local(url):
+            files.flush(url.rpartition("/")[0] or "/")
+        self._remove_unused()
+
+    def load(self) -> tuple[list[float], dict[str, ChunkedArray]] | None:
+        """Return the objective history and the arrays of the last saved state."""
+        if self._record["state"] is None:
+            return None
+        _, arrays = read_bundle(f"{self.url}/{self._record['state']}", "state")
+        return arrays.pop("history")[:].tolist(), arrays
+
+    def save(self, history: Any, arrays: Mapping[str, Any]) -> None:
+        name = f"{_STATE_PREFIX}{len(history)}-{secrets.token_hex(4)}"
+        try:
+            write_bundle(f"{self.url}/{name}", "state", {}, {"history": history, **arrays})
+            files.flush_tree(f"{self.url}/{name}")
+            self._commit(state=name)
+        finally:
+            self._remove_unused()
+
+    def hand_over_scratch(self) -> None:
+        """The scratch folder now holds a finished model's results, so a later run must leave it alone."""
+        self._commit(scratch=None)
+
+    def _commit(self, **changes: str | None) -> None:
+        claims.confirm(self.url)
+        # Start from what is stored: a signal may have cut the last commit off from this object.
+        self._record = {**self._record, "state": self._read().get("state"), **changes}
+        metadata.write(self.url, {"node_type": "group"}, self._record, durable=True)
+
+    def _read(self) -> metadata.Json:
+        if all(name.startswith(f".{metadata.FILE_NAME}") for name in files.names_in(self.url)):
+            return {}
+        own = metadata.read(self.url) if metadata.is_store(self.url) else None
+        if own is None or own[1]["kind"] != "checkpoint":
+            raise OutputExistsError(f"{self.url} exists and is not a checkpoint. Choose another path for it.")
+        return own[1]
+
+    def _remove_unused(self) -> None:
+        claims.confirm(self.url)
+        current = self._read().get("state")
+        for name in files.names_in(self.url):
+            if name.startswith(_STATE_PREFIX) and name != current:
+                files.remove(f"{self.url}/{name}")
+
+
+def remove_checkpoint(path: files.Location) -> None:
+    """Delete a checkpoint that is no longer needed. Anything else at `path` is refused."""
+    url = files.locate(path)
+    with claims.claim(url):
+        own = metadata.read(url)
+        if own is None or own[1]["kind"] != "checkpoint":
+            raise InputError(f"{url} is not a checkpoint, so it was left as it is.")
+        # Forget the state first, so that a crash leaves an empty checkpoint, not a damaged one.
+        metadata.write(url, {"node_type": "group"}, {**own[1], "state": None}, durable=True)
+        for name in files.names_in(url):
+            if name != metadata.FILE_NAME:
+                files.remove(f"{url}/{name}")
+        files.remove(url)
+
+
+def _differences(old: metadata.Json, new: metadata.Json) -> str:
+    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return "; ".join(f"{key} was {old.get(key, 'absent')} and is now {new.get(key, 'absent')}" for key in changed)

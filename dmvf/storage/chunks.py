@@ -1,0 +1,142 @@
+"""dmvf's own Zarr arrays: whole rows in raw, checksummed chunks.
+
+The chunks are read and written directly. That takes a fraction of the Zarr library's time, and a missing
+chunk is an error where the library would return zeros.
+"""
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dmvf.storage import files, metadata
+
+CHUNK_BYTES = 2 << 20
+
+
+class ChunkedArray:
+    """An array in storage that is read and written by slices of rows, like a NumPy array."""
+
+    def __init__(self, url: str, shape: tuple[int, ...], dtype: DTypeLike, chunk_rows: int) -> None:
+        self.url, self.shape, self.dtype, self.chunk_rows = url, shape, np.dtype(dtype), chunk_rows
+        self._unfinished = threading.local()
+
+    @classmethod
+    def open(cls, url: str) -> "ChunkedArray":
+        node, _ = metadata.read_part(url)
+        chunk_rows = node["chunk_grid"]["configuration"]["chunk_shape"][0]
+        return cls(url, tuple(node["shape"]), node["data_type"], chunk_rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChunkedArray, (self.url, self.shape, self.dtype, self.chunk_rows)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(len(self))
+        out = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
+        position = start
+        while position < stop and out.size:
+            index, offset = divmod(position, self.chunk_rows)
+            part = out[position - start :][: self.chunk_rows - offset]
+            if len(part) == self.chunk_rows:
+                files.read_checked(self._chunk_url(index), part)
+            else:
+                part[:] = self._cut_chunk(index, offset, offset + len(part))
+            position += len(part)
+        return out
+
+    def __setitem__(self, rows: slice, values: np.ndarray) -> None:
+        """Write one whole chunk, or the array's last rows."""
+        index, offset = divmod(rows.start, self.chunk_rows)
+        assert offset == 0
+        assert len(values) == min(self.chunk_rows, len(self) - rows.start)
+        padding = np.zeros((self.chunk_rows - len(values), *self.shape[1:]), self.dtype)
+        files.write_checked(self._chunk_url(index), np.asarray(values, self.dtype), padding)
+
+    def write_metadata(self, **record: Any) -> None:
+        node = {
+            "node_type": "array",
+            "shape": self.shape,
+            "data_type": self.dtype.name,
+            "chunk_grid": {
+                "name": "regular",
+                "configuration": {"chunk_shape": [self.chunk_rows, *(max(n, 1) for n in self.shape[1:])]},
+            },
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": self.dtype.type(0).item(),
+            "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
+        }
+        metadata.write(self.url, node, {"kind": "array", **record})
+
+    def _chunk_url(self, index: int) -> str:
+        return f"{self.url}/c.{index}" + ".0" * (self.ndim - 1)
+
+    def _cut_chunk(self, index: int, start: int, stop: int) -> np.ndarray:
+        """Return part of a chunk. If this thread goes on from there, the chunk is not read twice."""
+        cursor, chunk = getattr(self._unfinished, "chunk", (None, None))
+        # Sparse offsets are read with an overlap of one.
+        if chunk is None or cursor not in ((index, start), (index, start + 1)):
+            chunk = np.empty((self.chunk_rows, *self.shape[1:]), self.dtype)
+            files.read_checked(self._chunk_url(index), chunk)
+        has_more = stop < min(self.chunk_rows, len(self) - index * self.chunk_rows)
+        self._unfinished.chunk = ((index, stop), chunk) if has_more else (None, None)
+        return chunk[start:stop]
+
+
+def rows_per_chunk(row_shape: tuple[int, ...], dtype: DTypeLike) -> int:
+    return max(CHUNK_BYTES // max(math.prod(row_shape) * np.dtype(dtype).itemsize, 1), 1)
+
+
+class ArrayWriter:
+    """Writes an array of unknown length, holding at most one chunk."""
+
+    def __init__(self, url: str, row_shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        files.make_folder(url)
+        dtype = np.dtype(dtype).newbyteorder("<")
+        self._array = ChunkedArray(url, (0, *row_shape), dtype, rows_per_chunk(row_shape, dtype))
+        self._buffer = np.empty((self._array.chunk_rows, *row_shape), dtype)
+        self._filled = 0
+
+    def append(self, values: np.ndarray) -> None:
+        while len(values):
+            taken = min(len(self._buffer) - self._filled, len(values))
+            self._buffer[self._filled : self._filled + taken] = values[:taken]
+            self._filled, values = self._filled + taken, values[taken:]
+            if self._filled == len(self._buffer):
+                self._write_buffer()
+
+    def finish(self, **record: Any) -> ChunkedArray:
+        if len(self._array) == 0:
+            self._array.chunk_rows = max(self._filled, 1)  # A small array needs no padding.
+        if self._filled:
+            self._write_buffer()
+        self._array.write_metadata(**record)
+        return self._array
+
+    def _write_buffer(self) -> None:
+        start = len(self._array)
+        self._array.shape = (start + self._filled, *self._array.shape[1:])
+        if self._buffer.size:
+            self._array[start:] = self._buffer[: self._filled]
+        self._filled = 0
+
+
+def write_array(url: str, array: Any) -> ChunkedArray:
+    """Stream any array that can be sliced by rows."""
+    writer = ArrayWriter(url, array.shape[1:], array.dtype)
+    step = 8 * rows_per_chunk(array.shape[1:], array.dtype)
+    for start in range(0, array.shape[0], step):
+        writer.append(np.asarray(array[start : start + step]))
+    return writer.finish()

@@ -1,0 +1,188 @@
+"""Bytes at a location: an absolute local path, or a URL that fsspec serves.
+
+Locations are plain strings, and each process finds its own credentials, so no secret travels with a task.
+"""
+
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import crc32c
+import fsspec
+import numpy as np
+
+from dmvf.errors import DamagedStoreError, DmvfError, InputError, StorageError
+
+Location = str | os.PathLike[str]
+_CHECKSUM_BYTES = 4
+
+
+def locate(location: Location) -> str:
+    """Return the one spelling of a location that means the same in every process."""
+    text = os.fspath(location).removeprefix("file://")
+    if not text:
+        raise InputError("The path is empty. Name a folder or a URL.")
+    if is_local(text):
+        return os.path.realpath(os.path.expanduser(text))
+    parts = urlsplit(text)
+    if parts.password or parts.query:
+        raise InputError(
+            f"The {parts.scheme} URL holds a password or a query, which would end up in logs and task graphs. "
+            "Give credentials in the environment instead."
+        )
+    return text.rstrip("/")
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def contains(folder: str, url: str) -> bool:
+    return f"{url}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def beside(url: str, suffix: str) -> str:
+    """Name a hidden neighbour of `url`."""
+    parent, _, name = url.rpartition("/")
+    return f"{parent}/.{name}.dmvf-{suffix}"
+
+
+def filesystem(url: str) -> Any:
+    # Other processes write here too, so a remembered listing would be wrong.
+    try:
+        return fsspec.core.url_to_fs(url, use_listings_cache=False)[0]
+    except (ImportError, ValueError) as error:
+        raise InputError(f'Cannot reach {url}: {error}. For S3, install dmvf with the extra "s3".') from error
+
+
+def exists(url: str) -> bool:
+    return os.path.exists(url) if is_local(url) else filesystem(url).exists(url)
+
+
+def names_in(folder: str) -> list[str]:
+    with suppress(FileNotFoundError):
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in filesystem(folder).ls(folder, detail=False))
+    return []
+
+
+def read(url: str) -> bytes:
+    return Path(url).read_bytes() if is_local(url) else filesystem(url).cat_file(url)
+
+
+@contextmanager
+def writing(url: str) -> Iterator[None]:
+    """Explain a failure to write."""
+    try:
+        yield
+    except DmvfError:
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            mend = "The disk is full: free some space or choose another place, then run again"
+        else:
+            mend = "Check that the place exists and may be written to, or choose another"
+        raise StorageError(f"Cannot write {url} ({error.strerror or error}). {mend}.") from error
+
+
+def make_folder(url: str) -> None:
+    if is_local(url):
+        with writing(url):
+            os.makedirs(url, exist_ok=True)
+
+
+def write(url: str, *parts: Any, durable: bool = False) -> None:
+    """Write the parts as one file, which appears whole or not at all: tasks may run twice, and at once.
+
+    The folder must exist, so that a straggling task cannot bring back one that was cleaned up.
+    """
+    with writing(url):
+        if not is_local(url):
+            filesystem(url).pipe_file(url, b"".join(parts))
+            return
+        temporary = beside(url, secrets.token_hex(4))
+        try:
+            with open(temporary, "wb") as file:
+                file.writelines(parts)
+            if durable:
+                flush(temporary)
+            os.replace(temporary, url)
+        except BaseException:
+            Path(temporary).unlink(missing_ok=True)
+            raise
+        if durable:
+            flush(os.path.dirname(url))
+
+
+def write_checked(url: str, *arrays: np.ndarray) -> None:
+    """Write the arrays' bytes and their CRC-32C: a Zarr chunk with the codecs `bytes` and `crc32c`."""
+    parts = [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
+    checksum = 0
+    for part in parts:
+        checksum = crc32c.crc32c(part, checksum)
+    write(url, *parts, checksum.to_bytes(_CHECKSUM_BYTES, "little"))
+
+
+def read_checked(url: str, out: np.ndarray | None = None) -> np.ndarray:
+    """Return the bytes that `write_checked` wrote, read straight into `out` if it is given."""
+    target = None if out is None else out.reshape(-1).view(np.uint8)
+    try:
+        if target is not None and is_local(url):
+            with open(url, "rb") as file:
+                length = file.readinto(target.data)
+                trailer = file.read()
+        else:
+            content = read(url)
+            body, trailer = np.frombuffer(content, np.uint8)[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+            length = len(body)
+            if target is None:
+                target = body
+            elif length == len(target):
+                target[:] = body
+    except FileNotFoundError:
+        raise damaged(url, "is missing") from None
+    if length != len(target) or len(trailer) != _CHECKSUM_BYTES:
+        raise damaged(url, "has the wrong size")
+    if crc32c.crc32c(target.data) != int.from_bytes(trailer, "little"):
+        raise damaged(url, "fails its checksum")
+    return target
+
+
+def damaged(url: str, problem: str) -> DamagedStoreError:
+    return DamagedStoreError(f"{url} {problem}, so its store is damaged. Restore the store, or write it again.")
+
+
+def flush(path: str) -> None:
+    """Make a local file, or a folder's list of names, survive a power cut."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def flush_tree(url: str) -> None:
+    """Make a folder's contents survive a power cut. An object store has done so when a write returns."""
+    if is_local(url):
+        with writing(url):
+            for folder, _, names in os.walk(url):
+                for name in names:
+                    flush(f"{folder}/{name}")
+                flush(folder)
+
+
+def remove(url: str) -> None:
+    """Remove a folder or a file, if it is there."""
+    with suppress(FileNotFoundError):
+        if not is_local(url):
+            filesystem(url).rm(url, recursive=True)
+        elif os.path.isdir(url):
+            shutil.rmtree(url)
+        else:
+            os.unlink(url)

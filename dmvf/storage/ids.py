@@ -1,0 +1,105 @@
+"""Users' own names for rows and columns: one-dimensional arrays of whole numbers, or of text."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dmvf.errors import InputError
+from dmvf.kernels.blocks import slices
+from dmvf.storage import metadata
+from dmvf.storage.chunks import ArrayWriter, ChunkedArray
+
+_IDS_PER_READ = 1 << 16
+
+
+class TextArray:
+    """Stored text, as UTF-8 bytes and their offsets. A slice gives an object array of `str`."""
+
+    dtype = np.dtype(object)
+
+    def __init__(self, url: str) -> None:
+        self._bytes, self._offsets = ChunkedArray.open(f"{url}/bytes"), ChunkedArray.open(f"{url}/offsets")
+        self.shape = (len(self._offsets) - 1,)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        import pyarrow
+
+        start, stop, _ = rows.indices(len(self))
+        offsets = self._offsets[start : max(start, stop) + 1]
+        buffers = map(pyarrow.py_buffer, (offsets - offsets[0], self._bytes[offsets[0] : offsets[-1]]))
+        return pyarrow.LargeStringArray.from_buffers(len(offsets) - 1, *buffers).to_numpy(zero_copy_only=False)
+
+
+# Each has a length, and gives a NumPy array of int64 or of `str` objects for a slice.
+Ids = np.ndarray | ChunkedArray | TextArray
+
+
+def as_ids(values: Any) -> np.ndarray:
+    """Keep whole numbers as they are, and make anything else text."""
+    array = np.asarray(values)
+    if array.dtype.kind in "iu" and (array.size == 0 or array.max() < 2**63):
+        return array.astype(np.int64, copy=False)
+    return np.array([str(value) for value in array], object)
+
+
+def id_blocks(ids: Any) -> Iterator[np.ndarray]:
+    """Yield the parts of an array of IDs, or of an iterator over such arrays."""
+    parts = ids if isinstance(ids, Iterator) else (ids[rows] for rows in slices(len(ids), _IDS_PER_READ))
+    return map(as_ids, parts)
+
+
+def take_ids(ids: Ids, rows: np.ndarray) -> np.ndarray:
+    """Return the IDs of these row numbers, in the same shape, reading only the parts that hold them."""
+    if isinstance(ids, np.ndarray):
+        return ids[rows]
+    wanted, places = np.unique(rows, return_inverse=True)
+    found = np.empty(len(wanted), ids.dtype)
+    for start in np.unique(wanted // _IDS_PER_READ) * _IDS_PER_READ:
+        here = slice(*np.searchsorted(wanted, [start, start + _IDS_PER_READ]))
+        found[here] = ids[start : start + _IDS_PER_READ][wanted[here] - start]
+    return found[places].reshape(rows.shape)
+
+
+def first_difference(left: Ids, right: Ids) -> tuple[int, str, str] | None:
+    """Return the first place where equally long IDs differ as text, and the two IDs."""
+    for rows in slices(len(left), _IDS_PER_READ):
+        ours, theirs = left[rows], right[rows]
+        differs = ours != theirs if ours.dtype == theirs.dtype else ours.astype(str) != theirs.astype(str)
+        if differs.any():
+            place = int(np.argmax(differs))
+            return rows.start + place, str(ours[place]), str(theirs[place])
+    return None
+
+
+def write_ids(url: str, blocks: Iterable[np.ndarray]) -> Ids:
+    writers: list[ArrayWriter] = []
+    n_bytes = 0
+    for block in blocks:
+        is_text = block.dtype == object
+        if not writers and is_text:
+            writers = [ArrayWriter(f"{url}/offsets", (), np.int64), ArrayWriter(f"{url}/bytes", (), np.uint8)]
+            writers[0].append(np.zeros(1, np.int64))
+        writers = writers or [ArrayWriter(url, (), np.int64)]
+        if is_text != (len(writers) == 2):
+            raise InputError("Some IDs are numbers and others are text. Give them all as text.")
+        if is_text:
+            encoded = [text.encode() for text in block]
+            writers[0].append(n_bytes + np.cumsum([len(text) for text in encoded], dtype=np.int64))
+            writers[1].append(joined := np.frombuffer(b"".join(encoded), np.uint8))
+            n_bytes += len(joined)
+        else:
+            writers[0].append(block)
+    for writer in writers or [ArrayWriter(url, (), np.int64)]:
+        writer.finish()
+    if len(writers) == 2:
+        metadata.write(url, {"node_type": "group"}, {"kind": "text"})
+    return open_array(url)
+
+
+def open_array(url: str) -> ChunkedArray | TextArray:
+    """Open numbers or text that a dmvf store is known to hold."""
+    return TextArray(url) if metadata.read_part(url)[1]["kind"] == "text" else ChunkedArray.open(url)

@@ -1,0 +1,161 @@
+"""Turn whatever a user passes as a matrix into a `Matrix`, without changing or copying more than needed."""
+
+import copy
+import math
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from dmvf.errors import InputError
+from dmvf.storage import files, metadata
+from dmvf.storage.chunks import ChunkedArray
+from dmvf.storage.foreign import ForeignArray
+from dmvf.storage.ids import as_ids, open_array
+from dmvf.storage.matrices import STREAM_BYTES, DenseMatrix, Matrix, SparseMatrix, require_matrix
+
+CSR_PARTS = ("data", "indices", "indptr")
+ID_PARTS = ("row_ids", "column_ids")
+
+
+def open_matrix(path: files.Location) -> Matrix:
+    """Open a Zarr array or an AnnData-style CSR group for reading. No values are read yet.
+
+    The result has `shape` and `dtype`, and `X[start:stop]` gives a NumPy array or a SciPy `csr_array`.
+    """
+    url = files.locate(path)
+    return _open_store(url, url)
+
+
+def as_matrix(source: Any, name: str) -> Matrix:
+    """Wrap anything but a Dask collection, which has to be computed first (see `dask_blocks`)."""
+    if isinstance(source, Matrix):
+        renamed = copy.copy(source)
+        renamed.name = f"{name} ({source.name})"
+        return renamed.with_ids(source.row_ids, source.column_ids)
+    if isinstance(source, str | os.PathLike):
+        url = files.locate(source)
+        return _open_store(url, f"{name} ({url})")
+    if _is_instance(source, "zarr", "Array") or _is_instance(source, "zarr", "Group"):
+        if _is_instance(source.store, "zarr.storage", "LocalStore"):
+            return as_matrix(source.store.root / source.path, name)
+        return _wrap_zarr(source, None, name)
+    if _is_instance(source, "pandas", "DataFrame"):
+        return as_matrix(_frame_values(source, name), name).with_ids(*map(_frame_ids, source.axes))
+    if scipy.sparse.issparse(source):
+        return _wrap_scipy(source, name)
+    try:
+        array = source.astype(float).filled(np.nan) if np.ma.is_masked(source) else np.asarray(source)
+        if array.dtype == object and array.ndim == 2:
+            array = array.astype(float)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} is not a matrix of numbers ({error}). Convert it to one.") from error
+    return DenseMatrix(name, array)
+
+
+def is_dask(source: Any) -> bool:
+    return hasattr(source, "__dask_graph__")
+
+
+def as_dask_array(source: Any, name: str) -> Any:
+    """Return a Dask array of known shape."""
+    array = source.to_dask_array(lengths=True) if hasattr(source, "to_dask_array") else source
+    if math.isnan(array.size):
+        array = array.copy().compute_chunk_sizes()
+    require_matrix(name, array.shape, array.dtype)
+    return array
+
+
+def dask_blocks(array: Any) -> Iterator[Any]:
+    """Compute a Dask array a few bands of rows at a time."""
+    import dask
+
+    row_bytes = max(array.shape[1] * array.dtype.itemsize, 1)
+    is_dense = not scipy.sparse.issparse(array._meta)
+    if is_dense and array.numblocks[1] > 1 and max(array.chunks[0]) * row_bytes > 8 * STREAM_BYTES:
+        array = array.rechunk({0: max(8 * STREAM_BYTES // row_bytes, 1)})
+    bands = array.to_delayed().tolist()
+    at_once = max(4 * STREAM_BYTES // max(max(array.chunks[0]) * row_bytes, 1), 1)
+    for first in range(0, len(bands), at_once):
+        for parts in dask.compute(*bands[first : first + at_once]):
+            join = scipy.sparse.hstack if scipy.sparse.issparse(parts[0]) else np.hstack
+            yield join(parts) if len(parts) > 1 else parts[0]
+
+
+def _is_instance(value: Any, module: str, class_name: str) -> bool:
+    """Test the type without importing a library that the user has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], class_name))
+
+
+def _open_store(url: str, name: str) -> Matrix:
+    own = metadata.read(url)
+    if own is None:
+        import zarr
+
+        try:
+            node = zarr.open(url, mode="r")
+        except (ValueError, TypeError, KeyError) as error:
+            raise InputError(f"{name} cannot be opened as Zarr ({error}). Write it again.") from error
+        return _wrap_zarr(node, url, name)
+    record = own[1]
+    ids = [open_array(f"{url}/{axis}") if axis in record.get("ids", ()) else None for axis in ID_PARTS]
+    if record["kind"] == "array":
+        return DenseMatrix(name, ChunkedArray.open(url)).with_ids(*ids)
+    if record["kind"] == "csr":
+        parts = (ChunkedArray.open(f"{url}/{part}") for part in CSR_PARTS)
+        return SparseMatrix(name, record["shape"], *parts).with_ids(*ids)
+    raise InputError(f"{name} is a {record['kind']}, not a matrix. Open a model with dmvf.load.")
+
+
+def _wrap_zarr(node: Any, url: str | None, name: str) -> Matrix:
+    if "dmvf" in node.attrs or (not hasattr(node, "shape") and any("dmvf" in a.attrs for a in node.array_values())):
+        # The Zarr library would read its lost chunks as zeros.
+        raise InputError(f"{name} was written by dmvf, but cannot be checked in this form. Pass its path or URL.")
+    if hasattr(node, "shape"):
+        return DenseMatrix(name, ForeignArray(node, url))
+    encoding = node.attrs.get("encoding-type")
+    if encoding == "csr_matrix" and "shape" in node.attrs and all(part in node for part in CSR_PARTS):
+        parts = (ForeignArray(node[part], url and f"{url}/{part}") for part in CSR_PARTS)
+        return SparseMatrix(name, tuple(node.attrs["shape"]), *parts)
+    if encoding == "csc_matrix":
+        raise InputError(f"{name} is stored by columns (CSC). Store it by rows (CSR), as dmvf.write_matrix does.")
+    raise InputError(
+        f"{name} is a Zarr group, not a matrix. Give the path of an array or a CSR group in it; "
+        f"it holds: {', '.join(sorted(node)) or 'nothing'}."
+    )
+
+
+def _wrap_scipy(matrix: Any, name: str) -> Matrix:
+    require_matrix(name, matrix.shape, matrix.dtype)
+    if matrix.format != "csr":
+        # SciPy's conversions crash on indices that are out of range.
+        try:
+            if matrix.format == "coo":
+                scipy.sparse.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
+            elif hasattr(matrix, "check_format"):
+                copy.copy(matrix).check_format(full_check=True)
+        except ValueError as error:
+            raise InputError(
+                f"{name} is not a valid sparse matrix: {error}. Build it again from its entries."
+            ) from error
+        matrix = matrix.tocsr()
+    return SparseMatrix(name, matrix.shape, matrix.data, matrix.indices, matrix.indptr)
+
+
+def _frame_ids(index: Any) -> np.ndarray | None:
+    """An index that only counts from 0 names nothing."""
+    counts = _is_instance(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
+    return None if counts else as_ids(index)
+
+
+def _frame_values(frame: Any, name: str) -> Any:
+    for column, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise InputError(f"{name} has {dtype} values in column {column!r}. Drop or encode that column.")
+    if len(frame.columns) and all(getattr(dtype, "fill_value", None) == 0 for dtype in frame.dtypes):
+        return frame.sparse.to_coo()
+    values = frame.to_numpy()
+    return frame.to_numpy(float, na_value=np.nan) if values.dtype == object else values

@@ -1,0 +1,69 @@
+"""Write results as Parquet or CSV, in a stream."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from dmvf.errors import InputError, OutputExistsError
+from dmvf.storage import claims, files
+
+# A spreadsheet runs a cell that starts like this as a formula.
+_FORMULA = r"^([=+\-@\t\r])"
+
+
+def check_table_path(path: files.Location, *, overwrite: bool = False) -> None:
+    """Refuse now what `write_table` would refuse."""
+    url = files.locate(path)
+    if not url.lower().endswith((".parquet", ".csv")):
+        raise InputError(f"{url} does not say which format to write. End it with .parquet or .csv.")
+    if files.exists(url) and not (overwrite and files.filesystem(url).isfile(url)):
+        raise OutputExistsError(
+            f"{url} exists already. Choose another path, or replace a file with overwrite=True (--overwrite)."
+        )
+
+
+def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, overwrite: bool = False) -> int:
+    """Write batches of named columns to a `.parquet` or `.csv` file, which appears whole or not at all.
+
+    In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe. Returns the number of rows.
+    """
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    url = files.locate(path)
+    draft, is_csv, n_rows = files.beside(url, "partial"), url.lower().endswith(".csv"), 0
+    with claims.claim(url):
+        check_table_path(url, overwrite=overwrite)
+        tables = (pyarrow.table(dict(batch)) for batch in batches)
+        tables = (_as_plain_text(table) if is_csv else table for table in tables)
+        if (first := next(tables, None)) is None:
+            raise InputError(f"There is nothing to write to {url}. Pass at least one batch.")
+        make_writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
+        try:
+            with files.writing(url):
+                with files.filesystem(draft).open(draft, "wb") as file, make_writer(file, first.schema) as writer:
+                    for table in itertools.chain([first], tables):
+                        writer.write_table(table.cast(first.schema))
+                        n_rows += len(table)
+                claims.confirm(url)
+                if files.is_local(url):
+                    files.flush(draft)
+                    os.replace(draft, url)
+                    files.flush(os.path.dirname(url))
+                else:
+                    files.filesystem(url).cp_file(draft, url)
+        finally:
+            files.remove(draft)
+    return n_rows
+
+
+def _as_plain_text(table: Any) -> Any:
+    import pyarrow.compute
+
+    def quote(texts: Any) -> Any:
+        is_text = pyarrow.types.is_string(texts.type) or pyarrow.types.is_large_string(texts.type)
+        return pyarrow.compute.replace_substring_regex(texts, _FORMULA, r"'\1") if is_text else texts
+
+    names = quote(pyarrow.array(table.column_names)).to_pylist()
+    return pyarrow.table([quote(column) for column in table.columns], names=names)

@@ -1,0 +1,107 @@
+"""Write matrices in a stream."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dmvf.errors import InputError
+from dmvf.kernels.blocks import Block, Csr
+from dmvf.storage import files, metadata
+from dmvf.storage.chunks import ArrayWriter
+from dmvf.storage.ids import id_blocks, write_ids
+from dmvf.storage.matrices import Matrix
+from dmvf.storage.opening import ID_PARTS, as_dask_array, as_matrix, dask_blocks, is_dask, open_matrix
+from dmvf.storage.publishing import publish
+
+
+def write_matrix(
+    matrix: Any, path: files.Location, *, row_ids: Any = None, column_ids: Any = None, overwrite: bool = False
+) -> Matrix:
+    """Write a matrix as checksummed Zarr, and return it opened. The store appears whole or not at all.
+
+    Parameters
+    ----------
+    matrix : NumPy, SciPy sparse, data frame, Dask or Zarr array, path of a store, or an iterable of row blocks
+        Dense values become a Zarr array and sparse ones an AnnData-style CSR group, in their own dtype.
+    path : path or URL
+    row_ids, column_ids : whole numbers or text, or an iterator over arrays of them, optional
+        The rows' and columns' own names. By default, those of a data frame or of a dmvf store.
+    overwrite : bool
+        Replace a Zarr store at `path`, once the new one is whole.
+    """
+    with publish(path, overwrite) as url:
+        if _is_whole(matrix):
+            matrix = as_matrix(matrix, "the matrix")
+            row_ids = matrix.row_ids if row_ids is None else row_ids
+            column_ids = matrix.column_ids if column_ids is None else column_ids
+        ids = {part: given for part, given in zip(ID_PARTS, (row_ids, column_ids), strict=True) if given is not None}
+        write_blocks(url, blocks_of(matrix, "the matrix"), list(ids))
+        for part, given in ids.items():
+            write_ids(f"{url}/{part}", id_blocks(given))
+        as_matrix(url, "the matrix")  # Checks the number of IDs.
+    return open_matrix(path)
+
+
+def blocks_of(source: Any, name: str) -> Iterator[Block]:
+    if _is_whole(source):
+        yield from (source if isinstance(source, Matrix) else as_matrix(source, name)).stream()
+        return
+    for index, part in enumerate(dask_blocks(as_dask_array(source, name)) if is_dask(source) else source):
+        yield from as_matrix(part, f"block {index} of {name}").stream()
+
+
+def _is_whole(source: Any) -> bool:
+    """Tell one matrix from a Dask collection or a series of blocks."""
+    if isinstance(source, list | tuple):
+        return not source or np.ndim(source[0]) != 2
+    is_array = hasattr(source, "shape") or hasattr(source, "attrs") or isinstance(source, str)
+    return not is_dask(source) and (is_array or not isinstance(source, Iterable))
+
+
+def write_blocks(url: str, blocks: Iterator[Block], ids: Sequence[str] = ()) -> None:
+    first = next(blocks, None)
+    if first is None:
+        raise InputError("There are no row blocks to write. Was the iterator used up already?")
+    is_sparse, n_columns = isinstance(first, Csr), first.shape[1]
+    blocks = _alike(itertools.chain([first], blocks), is_sparse, n_columns, first.dtype)
+    if not is_sparse:
+        dense = ArrayWriter(url, (n_columns,), first.dtype)
+        for block in blocks:
+            assert isinstance(block, np.ndarray)
+            dense.append(block)
+        dense.finish(ids=ids)
+        return
+    data = ArrayWriter(f"{url}/data", (), first.dtype)
+    indices = ArrayWriter(f"{url}/indices", (), np.int32)
+    indptr = ArrayWriter(f"{url}/indptr", (), np.int64)
+    indptr.append(np.zeros(1, np.int64))
+    n_values = 0
+    for block in blocks:
+        assert isinstance(block, Csr)
+        data.append(block.data)
+        indices.append(block.indices)
+        indptr.append(block.indptr[1:] + n_values)
+        n_values += len(block.data)
+    data.finish()
+    indices.finish()
+    shape = [len(indptr.finish()) - 1, n_columns]
+    anndata = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape}
+    metadata.write(url, {"node_type": "group", "attributes": anndata}, {"kind": "csr", "shape": shape, "ids": ids})
+
+
+def _alike(blocks: Iterable[Block], is_sparse: bool, n_columns: int, dtype: np.dtype) -> Iterator[Block]:
+    row = 0
+    for block in blocks:
+        problem = None
+        if isinstance(block, Csr) != is_sparse:
+            problem = "dense and sparse blocks are mixed"
+        elif block.shape[1] != n_columns:
+            problem = f"a block has {block.shape[1]} columns, and the first had {n_columns}"
+        elif not np.can_cast(block.dtype, dtype):
+            problem = f"a block holds {block.dtype}, which the first block's {dtype} cannot"
+        if problem:
+            raise InputError(f"At row {row}, {problem}. Make all blocks alike.")
+        row += len(block)
+        yield block
