@@ -1,0 +1,258 @@
+"""Choose block sizes, tasks and what stays in memory, or refuse a job that cannot fit its budget.
+
+A plan depends only on shapes, settings and the cluster's size, so a repeated job adds its numbers in the same
+order. (`keeps_blocks` also looks at the memory in use; it changes no result.)
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+
+from dmvf.engine.resources import Resources, resident_bytes
+from dmvf.errors import BudgetError
+from dmvf.storage.chunks import CHUNK_BYTES, ChunkedArray
+from dmvf.storage.foreign import ForeignArray
+from dmvf.storage.matrices import Matrix
+
+# Python with NumPy, Dask, scikit-learn and Numba, at the peak of compiling the kernels.
+RUNTIME_BYTES = 380 * 10**6
+# Larger blocks are no faster: they leave the cache, and the allocator gives their memory back each time.
+_BLOCK_BYTES = 16 << 20
+# Fewer rows than this make products with wide matrices inefficient.
+_EFFICIENT_ROWS = 512
+# Multiply-adds that take about as long as scheduling a pass.
+_MIN_TASK_WORK = 10**8
+_SPARSE_COST = 4
+# Bounds the rounding error of a task's float32 sums, and the work that is lost with a worker.
+_MAX_TASK_ROWS = 1 << 18
+# Freed blocks are not all returned to the system at once.
+_ALLOCATOR_SLACK = 2
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a method needs beside its input. Sizes are in bytes."""
+
+    row_bytes: int  # temporaries, per row of a block
+    sample_bytes: int  # per-sample results that exist at one time, per row of the data
+    shared_bytes: int  # arrays that every task reads
+    total_bytes: int  # one task's running total
+    driver_bytes: int  # further arrays on the driver
+    rank: int  # multiply-adds per value of the data
+    row_work: int = 0  # further multiply-adds per row
+    temporary_bytes: int = 0  # further temporaries of a thread
+    exchange_bytes: int = 0  # scratch space for moving rows along a graph
+    weighted: bool = False  # whether each block is copied to weigh it
+    passes: str = "1"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a job will run. Sizes are in bytes; `max_memory` and `peak_memory` are per process."""
+
+    n_rows: int
+    dtype: str
+    input_bytes: int
+    max_memory: int
+    peak_memory: int
+    scratch_bytes: int
+    passes: str
+    n_workers: int
+    n_threads: int
+    thread_bytes: int
+    block_rows: int
+    spans: tuple[slice, ...]
+    results_in_memory: bool
+    loaded: tuple[str, ...]
+    copied: tuple[str, ...]
+    keeps_blocks: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        listed = {key: value for key, value in vars(self).items() if key not in ("spans", "thread_bytes")}
+        return {**listed, "n_blocks": -(-self.n_rows // self.block_rows), "n_tasks": len(self.spans)}
+
+    def __str__(self) -> str:
+        where = f"{self.n_workers} workers of " if self.n_workers else ""
+        lines = {
+            "input": f"{self.n_rows:,} rows, {format_size(self.input_bytes)}, computed in {self.dtype}",
+            "memory": f"up to {format_size(self.peak_memory)} a process, of {format_size(self.max_memory)}",
+            "scratch disk": format_size(self.scratch_bytes),
+            "passes": self.passes,
+            "blocks": f"{self.to_dict()['n_blocks']:,} of {self.block_rows:,} rows",
+            "tasks": f"{len(self.spans):,} a pass, on {where}{self.n_threads} threads",
+            "per-sample results": "in memory" if self.results_in_memory else "on scratch disk",
+            "read into memory": ", ".join(self.loaded) or "nothing",
+            "copied to scratch": ", ".join(self.copied) or "nothing",
+        }
+        return "\n".join(f"{label:<20}{text}" for label, text in lines.items())
+
+
+def format_size(n_bytes: float) -> str:
+    """Decimal units, as in `max_memory="1GB"`."""
+    power = min(int(math.log10(max(n_bytes, 1))) // 3, 5)
+    return f"{n_bytes / 1000**power:.4g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
+
+
+def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources) -> Plan:
+    job = _Job(matrices, dtype, needs, resources)
+    for layout in job.layouts():
+        if job.driver_bytes > resources.driver_memory:
+            break
+        block_rows = job.choose_block_rows(layout)
+        if block_rows:
+            return job.place(layout, block_rows)
+    least = max(job.driver_bytes, layout.fixed_bytes + _ALLOCATOR_SLACK * int(job.block_bytes(1).max()))
+    budget = min(job.budget, resources.driver_memory)
+    owner = "max_memory, or 70% of a worker's limit," if resources.n_workers else "max_memory"
+    raise BudgetError(
+        f"{owner} is {format_size(budget)}, but this job needs {format_size(least * 1.01)}: "
+        f"{format_size(RUNTIME_BYTES)} for Python and its libraries, and the rest for arrays of "
+        f"{needs.rank:,} × {sum(m.shape[1] for m in matrices):,} features and one block or chunk of the input. "
+        "Raise max_memory, or use dtype float32, fewer components or clusters, or fewer features."
+    )
+
+
+@dataclass(frozen=True)
+class _Layout:
+    n_threads: int  # in one process
+    n_tasks: int
+    fixed_bytes: int  # what a computing process holds whatever the block size
+
+
+class _Job:
+    def __init__(self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources) -> None:
+        self.matrices, self.dtype, self.needs, self.resources = matrices, dtype, needs, resources
+        self.n_rows = len(matrices[0])
+        self.budget = resources.worker_memory or resources.driver_memory
+        self.driver_bytes = RUNTIME_BYTES + needs.driver_bytes + needs.shared_bytes + needs.total_bytes
+        self.fixed_rows = dask.config.get("dmvf.block-rows", None)
+
+    def layouts(self) -> list[_Layout]:
+        """List the ways to run, from the fastest to the most frugal."""
+        needs, n_workers = self.needs, self.resources.n_workers
+        values = sum(m.n_values * (_SPARSE_COST if m.is_sparse else 1) for m in self.matrices)
+        work = values * max(needs.rank, 16) + self.n_rows * needs.row_work
+        useful = self.n_rows if self.fixed_rows else min(max(work // _MIN_TASK_WORK, 1), self.n_rows)
+        per_thread = self._reading_bytes() + needs.total_bytes + needs.temporary_bytes
+        if n_workers:
+            # Each task has its own copy of what is shared, and adding two totals makes a third.
+            per_thread += needs.shared_bytes + 2 * needs.total_bytes
+            choices, base = [self.resources.worker_threads], RUNTIME_BYTES
+        else:
+            choices, base = [*range(min(self.resources.driver_threads, useful), 0, -1)], self.driver_bytes
+        layouts = []
+        for n_threads in choices:
+            slots = min(n_threads * max(n_workers, 1), useful)
+            for waves in (-(-self.n_rows // (slots * _MAX_TASK_ROWS)), 1):
+                waiting = 0 if waves == 1 else n_threads + waves.bit_length()
+                fixed = base + n_threads * per_thread + waiting * needs.total_bytes
+                layouts.append(_Layout(n_threads, slots * waves, fixed))
+        return layouts
+
+    def block_bytes(self, block_rows: int) -> np.ndarray:
+        """Return the memory that each block takes while it is worked on."""
+        sizes: Any = block_rows * self.needs.row_bytes
+        for matrix in self.matrices:
+            converted = 0 if matrix.dtype == self.dtype else matrix.dtype.itemsize
+            converted += 2 * self.dtype.itemsize * self.needs.weighted
+            sizes = sizes + matrix.block_bytes(block_rows, self.dtype.itemsize + converted)
+        return sizes
+
+    def choose_block_rows(self, layout: _Layout) -> int:
+        """Return the best number of rows that fits, or 0."""
+        row_bytes = self.needs.row_bytes + sum(m.nbytes for m in self.matrices) / self.n_rows
+        rows = min(max(_BLOCK_BYTES / row_bytes, _EFFICIENT_ROWS), max(self._room(layout), 1) / row_bytes)
+        # Equal blocks for every task; several, where sparse rows may be uneven.
+        uneven = layout.n_tasks > 1 and any(m.is_sparse for m in self.matrices)
+        per_task = max(math.ceil(self.n_rows / layout.n_tasks / rows), 4 if uneven else 1)
+        block_rows = self.fixed_rows or -(-self.n_rows // (layout.n_tasks * per_task))
+        while block_rows and self._room(layout) > 0 and not self._fits(layout, block_rows):
+            block_rows //= 2
+        return block_rows if self._room(layout) > 0 else 0
+
+    def place(self, layout: _Layout, block_rows: int) -> Plan:
+        """Decide where the inputs and results live."""
+        plan = self._plan(layout, block_rows)
+        if plan.loaded:
+            return plan
+        # Blocks that cut through another program's chunks would decode those chunks again and again.
+        awkward = [m for m in self.matrices if m.is_sparse and _chunk_bytes(m) > _BLOCK_BYTES]
+        heights = {m: m.arrays[0].chunk_rows for m in self.matrices if _chunk_bytes(m) and not m.is_sparse}  # type: ignore[union-attr]
+        for height in sorted(set(heights.values()), reverse=True):
+            aligned = self.fixed_rows or min(height * max(block_rows // height, 1), self.n_rows)
+            if self._fits(layout, aligned):
+                plan = self._plan(layout, aligned)
+                break
+            awkward += [m for m in heights if heights[m] == height]
+        private = [m for m in self.matrices if self.resources.n_workers and not m.urls]
+        copied = [m for m in self.matrices if m in awkward or m in private]
+        scratch_bytes = plan.scratch_bytes + sum(m.nbytes for m in copied)
+        return replace(plan, copied=tuple(m.name for m in copied), scratch_bytes=scratch_bytes)
+
+    def _plan(self, layout: _Layout, block_rows: int) -> Plan:
+        sizes = self.block_bytes(block_rows)
+        peak = layout.fixed_bytes + layout.n_threads * _ALLOCATOR_SLACK * int(sizes.max())
+        may_keep = not self.resources.n_workers and dask.config.get("dmvf.in-memory", True)
+        spare = self.budget - peak - sum(m.nbytes for m in self.matrices if m.in_memory)
+
+        result_bytes = self.n_rows * self.needs.sample_bytes
+        in_memory = may_keep and result_bytes <= max(spare, CHUNK_BYTES)
+        stored = [m for m in self.matrices if not m.in_memory]
+        loads = in_memory and result_bytes + sum(m.nbytes for m in stored) <= spare
+        held = in_memory * result_bytes + loads * sum(m.nbytes for m in stored)
+        kept = sum(self._kept_bytes(m) for m in self.matrices)
+        keeps = loads and held + kept <= min(spare, self.budget - peak + RUNTIME_BYTES - resident_bytes())
+        return Plan(
+            n_rows=self.n_rows,
+            dtype=self.dtype.name,
+            input_bytes=sum(m.nbytes for m in self.matrices),
+            max_memory=self.budget,
+            peak_memory=peak + held + keeps * kept,
+            scratch_bytes=0 if in_memory else result_bytes + self.needs.exchange_bytes,
+            passes=self.needs.passes,
+            n_workers=self.resources.n_workers,
+            n_threads=layout.n_threads,
+            thread_bytes=self._room(layout),
+            block_rows=block_rows,
+            spans=_balanced_spans(sizes, layout.n_tasks, block_rows, self.n_rows),
+            results_in_memory=in_memory,
+            loaded=tuple(m.name for m in stored if loads),
+            copied=(),
+            keeps_blocks=keeps,
+        )
+
+    def _room(self, layout: _Layout) -> int:
+        """Return the memory that one thread may spend on its block."""
+        return (self.budget - layout.fixed_bytes) // (layout.n_threads * _ALLOCATOR_SLACK)
+
+    def _fits(self, layout: _Layout, block_rows: int) -> bool:
+        return bool(self.block_bytes(block_rows).max() <= self._room(layout))
+
+    def _reading_bytes(self) -> int:
+        arrays = [array for matrix in self.matrices for array in matrix.arrays]
+        decoding = max((a.working_bytes for a in arrays if isinstance(a, ForeignArray)), default=0)
+        return decoding + sum(min(a.nbytes, CHUNK_BYTES) for a in arrays if isinstance(a, ChunkedArray))
+
+    def _kept_bytes(self, matrix: Matrix) -> int:
+        if matrix.is_sparse:
+            return matrix.n_values * (self.dtype.itemsize + 8) + 8 * self.n_rows
+        array = matrix.arrays[0]
+        is_ready = matrix.dtype == self.dtype and (not isinstance(array, np.ndarray) or array.flags.c_contiguous)
+        return 0 if is_ready and not self.needs.weighted else matrix.n_values * self.dtype.itemsize
+
+
+def _chunk_bytes(matrix: Matrix) -> int:
+    return max((array.chunk_bytes for array in matrix.arrays if isinstance(array, ForeignArray)), default=0)
+
+
+def _balanced_spans(costs: np.ndarray, n_tasks: int, block_rows: int, n_rows: int) -> tuple[slice, ...]:
+    """Split the blocks into runs of about equal cost."""
+    middles = np.cumsum(costs) - costs / 2
+    cuts = np.searchsorted(middles, np.arange(1, n_tasks) * (costs.sum() / n_tasks))
+    edges = sorted({0, n_rows, *np.minimum(cuts * block_rows, n_rows).tolist()})
+    return tuple(itertools.starmap(slice, itertools.pairwise(edges)))
