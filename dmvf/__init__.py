@@ -1,3 +1,56 @@
 """Factorize multi-view data larger than memory."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+# Each name is imported on first use, so that `dmvf --help` and a cluster's workers load only what they need.
+_HOMES = {
+    "LCE": "lce.estimator",
+    "DeepMVC": "deepmvc.estimator",
+    "check_table_path": "storage.tables",
+    "connect": "engine.cluster",
+    "exit_on_sigterm": "algorithms.signals",
+    "inspect": "storage.inspection",
+    "load": "models",
+    "open_matrix": "storage.opening",
+    "read_views": "readers",
+    "remove_checkpoint": "storage.checkpoints",
+    "reserve_output": "storage.publishing",
+    "write_matrix": "storage.writing",
+    "write_table": "storage.tables",
+}
+_MODULES = ("datasets", "errors", "metrics")
+
+if TYPE_CHECKING:
+    from dmvf import datasets as datasets
+    from dmvf import errors as errors
+    from dmvf import metrics as metrics
+    from dmvf.algorithms.signals import exit_on_sigterm as exit_on_sigterm
+    from dmvf.deepmvc.estimator import DeepMVC as DeepMVC
+    from dmvf.engine.cluster import connect as connect
+    from dmvf.lce.estimator import LCE as LCE
+    from dmvf.models import load as load
+    from dmvf.readers import read_views as read_views
+    from dmvf.storage.checkpoints import remove_checkpoint as remove_checkpoint
+    from dmvf.storage.inspection import inspect as inspect
+    from dmvf.storage.opening import open_matrix as open_matrix
+    from dmvf.storage.publishing import reserve_output as reserve_output
+    from dmvf.storage.tables import check_table_path as check_table_path
+    from dmvf.storage.tables import write_table as write_table
+    from dmvf.storage.writing import write_matrix as write_matrix
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"dmvf.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"dmvf.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'dmvf' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Streaming pieces that both methods use."""

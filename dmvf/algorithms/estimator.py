@@ -1,0 +1,249 @@
+"""What both estimators share: settings, checkpoints, per-sample results, saving and loading."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from dmvf import __version__
+from dmvf.algorithms.iteration import Outcome, Solver, State, Stopping, minimize
+from dmvf.algorithms.parameters import dtype_name, require_choice, require_integer, require_number
+from dmvf.algorithms.progress import Progress
+from dmvf.algorithms.signals import exit_on_sigterm
+from dmvf.engine.engine import Engine, Rows, as_dask
+from dmvf.engine.views import name_views
+from dmvf.errors import InputError
+from dmvf.storage import claims, files
+from dmvf.storage.bundles import write_bundle
+from dmvf.storage.checkpoints import Checkpoint
+from dmvf.storage.ids import first_difference
+from dmvf.storage.matrices import Matrix
+from dmvf.storage.publishing import publish
+
+# Places on the machine that ran the fit. They are not saved with a model.
+_LOCATIONS = ("work_dir", "checkpoint")
+# A fit may be resumed with other values of these.
+_RUN_SETTINGS = (*_LOCATIONS, "max_memory", "n_jobs", "verbose", "max_iter")
+
+
+class Estimator(BaseEstimator):
+    # The fitted attributes that a saved model holds, beside the per-sample results: arrays and JSON values, also
+    # nested in lists and dicts.
+    _SAVED: ClassVar[tuple[str, ...]] = (
+        "n_iter_",
+        "converged_",
+        "objective_history_",
+        "view_names_",
+        "view_widths_",
+        "feature_names_",
+    )
+
+    _PREPROCESSING: ClassVar[tuple[str | None, ...]] = (None,)
+
+    preprocess: str | None
+    max_iter: int
+    tol: float
+    random_state: Any
+    dtype: Any
+    max_memory: str | int | None
+    n_jobs: int | None
+    work_dir: files.Location | None
+    checkpoint: files.Location | None
+    verbose: int
+
+    def save(self, path: files.Location, *, overwrite: bool = False) -> None:
+        """Write the fitted model as a Zarr group, without pickle. It appears whole or not at all.
+
+        `path` may be a URL. `overwrite` replaces a Zarr store there, once the new one is whole.
+        """
+        self._require_fitted()
+        arrays: dict[str, Any] = dict(self._per_sample)
+        record = {
+            "method": self._method(),
+            "dmvf_version": __version__,
+            "parameters": self._fit_parameters,
+            "results": {name: _set_arrays_aside(getattr(self, name), name, arrays) for name in self._SAVED},
+            "per_sample": list(self._per_sample),
+            "lazy": self._lazy,
+        }
+        with publish(path, overwrite) as url:
+            write_bundle(url, "model", record, arrays)
+
+    @classmethod
+    def _from_bundle(cls, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+        parameters = record["parameters"]
+        model = cls(**{name: tuple(v) if isinstance(v, list) else v for name, v in parameters.items()})
+        model._fit_parameters, model._lazy = parameters, record["lazy"]
+        model._per_sample = {name: arrays[name] if model._lazy else arrays[name][:] for name in record["per_sample"]}
+        for name in cls._SAVED:
+            setattr(model, name, _put_arrays_back(record["results"][name], arrays))
+        return model
+
+    @property
+    def row_ids_(self) -> Any:
+        """The fitted samples' own IDs, or None if the input had none."""
+        self._require_fitted()
+        return self._per_sample_result("row_ids_") if "row_ids_" in self._per_sample else None
+
+    @property
+    def n_features_in_(self) -> int:
+        return sum(self.view_widths_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_per_sample")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle must hold the results themselves: scratch files go away with this object.
+        state = dict(super().__getstate__())
+        if "_per_sample" in state:
+            state["_per_sample"] = {name: rows[:] for name, rows in self._per_sample.items()}
+        return state
+
+    @classmethod
+    def _method(cls) -> str:
+        """Name the dmvf class, which `load` can find, even for a user's subclass."""
+        return next(base.__name__ for base in cls.__mro__ if Estimator in base.__bases__)
+
+    def _check_parameters(self) -> None:
+        require_choice("preprocess", self.preprocess, self._PREPROCESSING)
+        require_integer("max_iter", self.max_iter, 1)
+        require_number("tol", self.tol)
+        require_choice("dtype", dtype_name(self.dtype), [None, "float32", "float64"])
+        if self.n_jobs is not None:
+            require_integer("n_jobs", self.n_jobs, -1024 if self.n_jobs else 1)
+
+    def _engine(self) -> Engine:
+        return Engine(self.max_memory, self.n_jobs, self.work_dir)
+
+    @contextmanager
+    def _fitting(self) -> Iterator[tuple[Engine, Progress]]:
+        self._check_parameters()
+        with ExitStack() as stack:
+            stack.enter_context(exit_on_sigterm())
+            if self.checkpoint is not None:
+                stack.enter_context(claims.claim(files.locate(self.checkpoint)))
+            yield stack.enter_context(self._engine()), Progress(self._method(), self.verbose)
+
+    def _open_checkpoint(self, engine: Engine, inputs: Mapping[str, str]) -> Checkpoint | None:
+        """`inputs` identifies each matrix by its contents."""
+        if self.checkpoint is None:
+            return None
+        parameters = {name: value for name, value in self._plain_parameters().items() if name not in _RUN_SETTINGS}
+        job = {"method": self._method(), **parameters, "dtype": engine.plan.dtype, **inputs}
+        return Checkpoint(files.locate(self.checkpoint), job, engine.scratch.url)
+
+    def _minimize(
+        self, solver: Solver[State], stopping: Stopping, checkpoint: Checkpoint | None, progress: Progress
+    ) -> State:
+        outcome: Outcome[State] = minimize(solver, stopping, checkpoint, progress)
+        if checkpoint is not None:
+            checkpoint.hand_over_scratch()
+        self.objective_history_ = np.array(outcome.history)
+        self.n_iter_ = len(outcome.history)
+        self.converged_ = bool(stopping.has_converged(outcome.history))
+        return outcome.state
+
+    def _record_fit(self, views: Any, opened: Sequence[Matrix], lazy: bool, **per_sample: Any) -> None:
+        """`opened` are the views as `Engine.open` returned them. `per_sample` are results with a row a sample."""
+        self.feature_names_ = [None if matrix.column_ids is None else matrix.column_ids[:] for matrix in opened]
+        if (row_ids := next((m.row_ids for m in opened if m.row_ids is not None), None)) is not None:
+            per_sample["row_ids_"] = row_ids
+        self.view_names_ = [str(name) for name in views] if isinstance(views, Mapping) else None
+        self.view_widths_ = [matrix.shape[1] for matrix in opened]
+        self._fit_parameters, self._lazy = self._plain_parameters(), lazy
+        self._per_sample = {name: rows if lazy else rows[:] for name, rows in per_sample.items()}
+
+    def _per_sample_result(self, name: str) -> Any:
+        self._require_fitted()
+        return as_dask(self._per_sample[name]) if self._lazy else self._per_sample[name]
+
+    def _open_new(self, engine: Engine, views: Any, noun: str) -> list[Matrix]:
+        """Open new samples' views, in the order of the fit, and check their columns."""
+        self._require_fitted()
+        if isinstance(views, Mapping) and self.view_names_ is not None:
+            given = {str(name): view for name, view in views.items()}
+            if sorted(given) != sorted(self.view_names_):
+                raise InputError(
+                    f"The model was fitted on the views {self.view_names_}, not {list(given)}. Pass those."
+                )
+            views = {name: given[name] for name in self.view_names_}
+        matrices = engine.open(name_views(views, noun))
+        if len(matrices) != len(self.view_widths_):
+            raise InputError(
+                f"The model was fitted on {len(self.view_widths_)} views, and {len(matrices)} were given. "
+                "Pass the same views, in the same order."
+            )
+        for matrix, width, names in zip(matrices, self.view_widths_, self.feature_names_, strict=True):
+            if matrix.shape[1] != width:
+                mend = "It looks transposed." if len(matrix) == width else "Give it the same columns, in order."
+                raise InputError(f"{matrix.name} has {matrix.shape[1]} columns, but had {width} in the fit. {mend}")
+            if (
+                names is not None
+                and matrix.column_ids is not None
+                and (odd := first_difference(names, matrix.column_ids))
+            ):
+                raise InputError(
+                    f"Column {odd[0]} of {matrix.name} is {odd[2]!r}, but was {odd[1]!r} in the fit. "
+                    "Give it the same columns, in order."
+                )
+        return matrices
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {self._method()} is not fitted yet. Call fit, or use dmvf.load.")
+
+    def _plain_parameters(self) -> dict[str, Any]:
+        """Return the parameters as JSON values. Generators and per-sample arrays become None."""
+        parameters = {**self.get_params(), "dtype": dtype_name(self.dtype)}
+        if not isinstance(parameters.get("init", ""), str):
+            parameters["init"] = None
+        return {name: _plain(value) for name, value in parameters.items() if name not in _LOCATIONS}
+
+
+def finish(rows: Rows, matrices: Sequence[Matrix]) -> Any:
+    """Return a per-sample result: NumPy for input in memory, a Dask array otherwise."""
+    return as_dask(rows) if is_lazy(matrices) else rows[:]
+
+
+def is_lazy(matrices: Sequence[Matrix]) -> bool:
+    return not all(matrix.in_memory for matrix in matrices)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if isinstance(value, str | int | float) else None
+
+
+def _set_arrays_aside(value: Any, name: str, arrays: dict[str, Any]) -> Any:
+    """Return a fitted attribute as JSON, in which each array is replaced by its name in `arrays`."""
+    if isinstance(value, np.ndarray):
+        arrays[name] = value
+        return {"$array": name}
+    if isinstance(value, list):
+        return [_set_arrays_aside(item, f"{name}{index}_", arrays) for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {key: _set_arrays_aside(v, f"{name}{index}_", arrays) for index, (key, v) in enumerate(value.items())}
+    return value
+
+
+def _put_arrays_back(value: Any, arrays: Mapping[str, Any]) -> Any:
+    if isinstance(value, list):
+        return [_put_arrays_back(item, arrays) for item in value]
+    if isinstance(value, dict):
+        return (
+            arrays[value["$array"]][:]
+            if "$array" in value
+            else {k: _put_arrays_back(v, arrays) for k, v in value.items()}
+        )
+    return value

@@ -1,0 +1,69 @@
+"""Weigh a view's values as its blocks are read, so that no weighted copy is stored. Zeros stay zeros."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dmvf.engine.engine import Engine
+from dmvf.engine.views import Views
+from dmvf.kernels import weighting
+from dmvf.kernels.blocks import Block, Csr
+
+DAMPINGS = ("none", "log1p", "1+log")
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """x ← damping(x)·scales, then rows of unit length if asked. "1+log" is 1 + ln x above 1, and x below."""
+
+    scales: np.ndarray  # one for each column, in the blocks' dtype
+    damping: str = "none"
+    unit_rows: bool = False
+
+    def apply(self, block: Block) -> Block:
+        values = block.data if isinstance(block, Csr) else block
+        if self.damping == "log1p":
+            values = np.log1p(values)
+        elif self.damping == "1+log":
+            values = np.log(np.maximum(values, 1)) + np.minimum(values, 1)
+        out = np.empty_like(values) if self.damping == "none" else values
+        if isinstance(block, Csr):
+            weighting.scale_sparse(values, block.indices, block.indptr, self.scales, self.unit_rows, out)
+            return Csr(out, block.indices, block.indptr, block.n_columns)
+        weighting.scale_dense(values, self.scales, self.unit_rows, out)
+        return out
+
+
+class WeightedViews(Views):
+    """A weighted block is a new array: plan for it with `Needs(weighted=True)`."""
+
+    def __init__(self, views: Views, weightings: Sequence[Weighting | None]) -> None:
+        super().__init__(views.matrices, views.dtype)
+        self._views, self._weightings = views, weightings
+
+    def read(self, rows: slice) -> list[Block]:
+        pairs = zip(self._views.read(rows), self._weightings, strict=True)
+        return [block if rule is None else rule.apply(block) for block, rule in pairs]
+
+
+def count_nonzero(engine: Engine, views: Views) -> tuple[np.ndarray, ...]:
+    """Return, for each view, how many rows use each column."""
+    return engine.map_reduce(partial(_count_block, views), partial(_zero_counts, views.widths))
+
+
+def add_nonzero_counts(counts: np.ndarray, block: Block) -> None:
+    if isinstance(block, Csr):
+        weighting.count_sparse(counts, block.data, block.indices)
+    else:
+        counts += np.count_nonzero(block, axis=0)
+
+
+def _zero_counts(widths: Sequence[int]) -> tuple[np.ndarray, ...]:
+    return tuple(np.zeros(width, np.int64) for width in widths)
+
+
+def _count_block(views: Views, rows: slice, counts: tuple[np.ndarray, ...]) -> None:
+    for block, view_counts in zip(views.read(rows), counts, strict=True):
+        add_nonzero_counts(view_counts, block)

@@ -1,0 +1,1 @@
+"""Local Collective Embeddings (Saveski and Mantrach, RecSys 2014)."""
