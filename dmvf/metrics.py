@@ -55,9 +55,7 @@ def ndcg(scores: Any, relevance: Any) -> float:
     scores, shape = _sliceable(scores, "scores")
     relevance, relevance_shape = _sliceable(relevance, "relevance")
     if len(shape) != 2 or shape != relevance_shape:
-        raise InputError(
-            f"scores and relevance must both be items × users; got shapes {shape} and {relevance_shape}."
-        )
+        raise InputError(f"scores and relevance must both be items × users; got shapes {shape} and {relevance_shape}.")
     n_items, n_users = shape
     discounts = 1 / np.log2(np.maximum(np.arange(1, n_users + 1), 2))
     ideal_gains = np.cumsum(discounts)

@@ -1,0 +1,58 @@
+"""`dmvf fit lce` and `dmvf plan lce`."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dmvf.cli.fitting import Method, register_method
+from dmvf.cli.inputs import open_inputs
+from dmvf.cli.options import SEED_AND_DTYPE, Option, word_or_none
+from dmvf.cli.parser import Commands
+from dmvf.errors import InputError
+
+OPTIONS = (
+    Option("n_components", int, 100, "the rank"),
+    Option("content_weight", float, 0.5, "α, the content's share of the error"),
+    Option("graph_weight", float, 0.05, "β; 0 uses no graph"),
+    Option("regularization", float, 0.5, "λ, the penalty on the factors' size"),
+    Option("n_neighbors", int, 1, "neighbours of each item, when no graph is given"),
+    Option("solver", str, "cd", "coordinate descent, or the authors' multiplicative updates", ["cd", "mu"]),
+    Option("scoring", str, "auto", "how new items are scored", ["auto", "clipped"]),
+    Option("preprocess", word_or_none, None, "none uses the matrices as given"),
+    Option("max_iter", int, 200, "the most iterations"),
+    Option("tol", float, 1e-5, "stop when the objective moves by at most this share"),
+    Option("atol", float, 0.0, "stop when the objective moves by at most this much"),
+    *SEED_AND_DTYPE,
+)
+
+
+def register(commands: Commands) -> None:
+    register_method(commands, METHOD)
+
+
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--content", action="append", required=True, metavar="PATH", help="items × features; may repeat"
+    )
+    parser.add_argument("--interactions", metavar="PATH", help="items × users; without them, NMF of the content")
+    parser.add_argument("--graph", metavar="PATH", help="symmetric items × items (default: built from the content)")
+
+
+def _input_paths(arguments: argparse.Namespace) -> list[str]:
+    return [path for path in (*arguments.content, arguments.interactions, arguments.graph) if path]
+
+
+@contextmanager
+def _open_inputs(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    single = {name: path for name in ("interactions", "graph") if (path := getattr(arguments, name))}
+    with open_inputs(arguments, arguments.content, *([path] for path in single.values())) as (content, *others):
+        inputs = {"content": content if len(content) > 1 else content[0]}
+        for (name, path), found in zip(single.items(), others, strict=True):
+            if len(found) != 1:
+                raise InputError(f"{path} holds {len(found)} matrices, but --{name} takes one. Store that one alone.")
+            inputs[name] = found[0]
+        yield inputs
+
+
+METHOD = Method("LCE", "factorize items' content and interactions", OPTIONS, _add_inputs, _input_paths, _open_inputs)
