@@ -11,9 +11,11 @@ _HOMES = {
     "DeepMVC": "deepmvc.estimator",
     "check_table_path": "storage.tables",
     "connect": "engine.cluster",
+    "convert": "readers",
     "exit_on_sigterm": "algorithms.signals",
     "inspect": "storage.inspection",
     "load": "models",
+    "neighbor_graph": "algorithms.neighbors",
     "open_matrix": "storage.opening",
     "read_views": "readers",
     "remove_checkpoint": "storage.checkpoints",
@@ -21,7 +23,7 @@ _HOMES = {
     "write_matrix": "storage.writing",
     "write_table": "storage.tables",
 }
-_MODULES = ("datasets", "errors", "metrics")
+_MODULES = ("datasets", "errors", "metrics", "model_selection", "report")
 
 if TYPE_CHECKING:
     from dmvf import datasets as datasets
