@@ -96,7 +96,23 @@ class Engine:
         With `group_rows`, each call is a task of its own and covers that many rows.
         """
         spans = slices(self.plan.n_rows, group_rows) if group_rows else self.plan.spans
-        work: Pass | ShippedPass = Pass(step, zero, group_rows or self.plan.block_rows)
+        return self._run(Pass(step, zero, group_rows or self.plan.block_rows), spans)
+
+    def collect(self, step: Callable[[slice], Any], group_rows: int | None = None) -> list[Any]:
+        """Return `step(rows)` for every block, in order, leaving out None."""
+        return self.map_reduce(partial(_append_result, step), list, group_rows)
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Return `function(item)` for every item, in order, leaving out None. Each call is a task."""
+        step = partial(_append_result, partial(_call_on_item, function, items))
+        return self._run(Pass(step, list, 1), slices(len(items), 1)) if items else []
+
+    def run_here(self, jobs: Sequence[Callable[[], Total]]) -> list[Total]:
+        """Run independent jobs on the driver, in threads unless the whole job is too small for them."""
+        is_small = len(self.plan.spans) == 1
+        return run_here(jobs, 1 if is_small else self.resources.driver_threads if self._client else self.plan.n_threads)
+
+    def _run(self, work: Pass | ShippedPass, spans: Sequence[slice]) -> Any:
         try:
             if self._client:
                 assert isinstance(work, Pass)
@@ -107,15 +123,6 @@ class Engine:
             return run_pass(work, spans, scheduler="threads", num_workers=self.plan.n_threads)
         finally:
             work.close()
-
-    def collect(self, step: Callable[[slice], Any], group_rows: int | None = None) -> list[Any]:
-        """Return `step(rows)` for every block, in order, leaving out None."""
-        return self.map_reduce(partial(_append_result, step), list, group_rows)
-
-    def run_here(self, jobs: Sequence[Callable[[], Total]]) -> list[Total]:
-        """Run independent jobs on the driver, in threads unless the whole job is too small for them."""
-        is_small = len(self.plan.spans) == 1
-        return run_here(jobs, 1 if is_small else self.resources.driver_threads if self._client else self.plan.n_threads)
 
     def _prepare(self, matrix: Matrix) -> Matrix:
         if matrix.name in self.plan.loaded:
@@ -158,3 +165,7 @@ def _read_chunk(rows: Rows, block_info: Any = None) -> np.ndarray:
 def _append_result(step: Callable[[slice], Any], rows: slice, results: list[Any]) -> None:
     if (result := step(rows)) is not None:
         results.append(result)
+
+
+def _call_on_item(function: Callable[[Any], Any], items: Sequence[Any], place: slice) -> Any:
+    return function(items[place.start])
