@@ -1,29 +1,82 @@
 """From the paths on a command line to matrices."""
 
 import argparse
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import dmvf
+from dmvf.cli import options
+
+
+def _columns(help: str) -> dict[str, Any]:
+    return {"action": "append", "metavar": "COLUMN", "help": f"{help}; may repeat"}
+
+
+# The keyword arguments of `dmvf.convert` that say how to read files, and their arguments for argparse.
+READING: dict[str, dict[str, Any]] = {
+    "row_id": _columns("the column that names the samples (default: one named like an ID)"),
+    "column_id": _columns("the column that names users or features, which makes a table a log"),
+    "value": _columns("the column of a log's values"),
+    "min_value": {"type": float, "metavar": "X", "help": "leave out a log's rows with a smaller value"},
+    "count": {"action": "store_true", "default": None, "help": "count each row of a log as 1"},
+    "text": _columns("a column of text, whose words become features"),
+    "categories": _columns("a column of categories, each of which becomes a feature"),
+    "category_separator": {"metavar": "MARK", "help": "what stands between categories in one cell (default: |)"},
+    "ignore": _columns("a column to leave out"),
+    "delimiter": {"metavar": "MARK", "help": "what stands between cells: a character, or tab (default: found)"},
+    "decimal": {"metavar": "MARK", "help": "the decimal mark, a point or a comma (default: found)"},
+    "thousands": {"metavar": "MARK", "help": "the mark between thousands (default: none)"},
+    "header": {"action": argparse.BooleanOptionalAction, "help": "whether a header names the columns, if unclear"},
+    "skip_rows": {"type": int, "metavar": "N", "help": "the lines above the table (default: found)"},
+    "encoding": {"metavar": "NAME", "help": "the encoding of text files (default: UTF-8)"},
+    "samples": {"choices": ["rows", "columns"], "help": "where the samples are (default: rows, or found in .mat)"},
+    "views": {"action": "append", "metavar": "NAME", "help": "a variable or dataset to read, if unclear; may repeat"},
+    "labels": {"metavar": "NAME", "help": "the variable or column that holds known labels, or none"},
+    "count_from": {"type": int, "metavar": "N", "help": "give rows without IDs their numbers as IDs, starting at N"},
+    "unmatched": {
+        "choices": ["error", "drop", "keep"],
+        "help": "what becomes of samples that only some files have (default: error)",
+    },
+    "undirected": {"action": "store_true", "default": None, "help": "add the reverse of each edge of --graph"},
+}
+# These names would be mistaken for --view, and for the commands' own --labels.
+_FLAGS = {"views": "variables", "labels": "label-name"}
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
-    """Add the options that say how to read users' files."""
-    parser.add_argument("--samples", choices=["rows", "columns"], help="where a .mat file's samples are, if unclear")
+    """Add the options that say how to read users' files. A column's name applies to each table that has it."""
+    group = parser.add_argument_group("reading files", "A column's name applies to each table that has that column.")
+    for name, settings in READING.items():
+        if name != "undirected" or "--graph" in parser.format_usage():
+            group.add_argument(f"--{_FLAGS.get(name, name.replace('_', '-'))}", dest=f"reading_{name}", **settings)
+
+
+def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return what `add_reading` and the options for resources stand for, as `dmvf.convert` takes them."""
+    given = {name: value for name in READING if (value := getattr(arguments, f"reading_{name}", None)) is not None}
+    if given.get("labels") == "none":
+        given["labels"] = False
+    return {**given, **options.given(arguments, options.RESOURCES)}
 
 
 @contextmanager
 def open_inputs(arguments: argparse.Namespace, *groups: Sequence[str], model: Any = None) -> Iterator[list[list[Any]]]:
     """Yield the views in each group of paths, all about the same samples. A file may hold several views.
 
-    `model` is the fitted model that the first group is new data for, if any.
+    `model` is the fitted model that the first group is new data for, if any. A last group that is the
+    command's `--graph` has the samples on both axes. What had to be converted lasts until the block ends.
     """
-    yield [[view for path in paths for view in _open(arguments, path)] for paths in groups]
+    from dmvf.readers import open_files
+
+    settings = {"work_dir": _beside_output(arguments), **reading_options(arguments)}
+    if len(groups) > 1 and list(groups[-1]) == [getattr(arguments, "graph", None)]:
+        groups, settings["graph"] = groups[:-1], arguments.graph
+    with open_files(*groups, like=model, **settings) as opened:
+        yield opened
 
 
-def _open(arguments: argparse.Namespace, path: str) -> list[Any]:
-    if path.lower().endswith(".mat"):
-        return dmvf.read_views(path, samples=arguments.samples)[0]
-    dmvf.open_matrix(path)  # A mistyped path should fail before a cluster starts.
-    return [path]
+def _beside_output(arguments: argparse.Namespace) -> str | None:
+    """The system's temporary folder is often small, in memory, or private to a node. The output's is not."""
+    output = (getattr(arguments, "output", None) or "://").removeprefix("file://")
+    return None if "://" in output else os.path.dirname(os.path.abspath(os.path.expanduser(output)))

@@ -1,5 +1,5 @@
 """Users' files as matrices."""
 
-from dmvf.readers.matlab import read_views
+from dmvf.readers.conversion import convert, open_files, read_views
 
-__all__ = ["read_views"]
+__all__ = ["convert", "open_files", "read_views"]

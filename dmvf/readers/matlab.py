@@ -1,7 +1,6 @@
 """Find the views and labels among a MATLAB file's variables, by structure and never by name."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -11,14 +10,16 @@ from scipy import sparse
 
 from dmvf.errors import InputError
 from dmvf.readers.matfile import read_variables
+from dmvf.readers.streams import in_natural_order
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 Variables = dict[str, Any]
 
 _SAMPLE_AXES = {None: (0, 1), "rows": (0,), "columns": (1,)}
+_FLAGS = {"views=": "--variables", "labels=": "--label-name NAME or none", "samples=": "--samples"}
 
 
-def read_views(
+def read_mat(
     path: str | os.PathLike[str],
     *,
     views: str | Sequence[str] | None = None,
@@ -41,8 +42,6 @@ def read_views(
     samples
         Whether samples are in the "rows" or "columns" of the views as MATLAB shows them.
     """
-    if samples not in list(_SAMPLE_AXES):
-        raise InputError(f'samples must be "rows" or "columns"; got {samples!r}.')
     variables = read_variables(Path(path).expanduser())
     try:
         names = [views] if isinstance(views, str) else views or _find_views(variables, labels)
@@ -54,7 +53,9 @@ def read_views(
         return _samples_in_rows(matrices, vector, samples), vector
     except InputError as error:
         found = ", ".join(f"{name} ({_describe(value)})" for name, value in variables.items())
-        raise InputError(f"{path}: {error} Variables found: {found or 'none'}.") from None
+        flags = [flag for option, flag in _FLAGS.items() if option in str(error)]
+        spelled = f" (On the command line: {', '.join(flags)}.)" if flags else ""
+        raise InputError(f"{path}: {error}{spelled} Variables found: {found or 'none'}.") from None
 
 
 def _find_views(variables: Variables, label_name: str | bool | None) -> list[str]:
@@ -68,7 +69,7 @@ def _find_views(variables: Variables, label_name: str | bool | None) -> list[str
     for name in names:
         if _is_one_hot(variables[name]):  # as a view, it would give the classes away
             raise InputError(f"{name} could be a view or one-hot labels; list the views with views=[...].")
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    return sorted(names, key=in_natural_order)
 
 
 def _holds_views(value: Any) -> bool:

@@ -104,9 +104,7 @@ def test_sparse_views_stay_sparse(save, orient):
     assert_read((views, labels), [A, B], Y)
 
 
-@pytest.mark.parametrize(
-    ("stored", "dtype"), [(Y - 2, np.int64), (Y / 2, float), (np.r_[Y[1:], np.nan], float)]
-)
+@pytest.mark.parametrize(("stored", "dtype"), [(Y - 2, np.int64), (Y / 2, float), (np.r_[Y[1:], np.nan], float)])
 def test_labels_are_integers_only_where_whole(save, stored, dtype):
     _, labels = read_views(save(X=[A, B], y=[stored, stored]))
     np.testing.assert_array_equal(labels, stored.astype(dtype), strict=True)
@@ -130,9 +128,7 @@ AMBIGUOUS = {
 
 
 @pytest.mark.parametrize(("variables", "options", "views", "labels"), AMBIGUOUS.values(), ids=AMBIGUOUS)
-def test_ambiguity_names_the_variables_and_the_option_that_settles_it(
-    save, variables, options, views, labels
-):
+def test_ambiguity_names_the_variables_and_the_option_that_settles_it(save, variables, options, views, labels):
     path = save(**variables)
     with pytest.raises(InputError, match=f"{next(iter(options))}=") as error:
         read_views(path)
@@ -150,7 +146,7 @@ def test_ambiguity_names_the_variables_and_the_option_that_settles_it(
         ({"X": [A, B.T]}, {}, "do not agree"),
         ({"X": [A, B]}, {"samples": "columns"}, "do not agree"),
         ({"X": [A, B], "y": Y[:5]}, {"labels": "y"}, "5 labels do not agree"),
-        ({"X": [A, B]}, {"samples": "cols"}, "got 'cols'"),
+        ({"X": [A, B]}, {"samples": "cols"}, "is 'cols'"),
         ({"X": [A, B]}, {"views": "Z"}, "no variable 'Z'"),
         ({"X": [A, B]}, {"labels": "z"}, "no variable 'z'"),
         ({"X": [A, B], "Z": A}, {"labels": "Z"}, "Z is not a vector"),

@@ -1,0 +1,195 @@
+"""NumPy's .npy and .npz, SciPy's sparse .npz, and Matrix Market."""
+
+import itertools
+import math
+import os
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from dmvf.errors import InputError
+from dmvf.kernels.blocks import slices
+from dmvf.readers.options import Reading
+from dmvf.readers.selecting import choose_arrays
+from dmvf.readers.streams import copy_to_file, decoding, open_text, plain_file
+from dmvf.readers.views import View, require_plausible, stage_entries
+from dmvf.readers.workspace import Workspace
+from dmvf.storage.matrices import DenseMatrix, SparseMatrix
+
+_ENTRIES_PER_READ = 1 << 19
+
+
+class RawArray:
+    """Values in a file, read by slices of rows. Unlike a mapped file's, they do not count as resident memory."""
+
+    def __init__(self, path: str, offset: int, shape: tuple[int, ...], dtype: np.dtype, by_columns: bool) -> None:
+        self._path, self._offset, self._stored = path, offset, dtype
+        self.by_columns = by_columns and len(shape) == 2
+        self.shape, self.dtype = shape[::-1] if by_columns else shape, dtype.newbyteorder("=")
+        self.nbytes = math.prod(shape) * dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(len(self))
+        width = math.prod(self.shape[1:])
+        offset = self._offset + start * width * self.dtype.itemsize
+        values = np.fromfile(self._path, self._stored, (stop - start) * width, offset=offset)
+        return values.astype(self.dtype, copy=False).reshape(stop - start, *self.shape[1:])
+
+
+def read_npy(work: Workspace, url: str, reading: Reading) -> tuple[list[View], None]:
+    array = _open_npy(plain_file(work, url), url)
+    return [_dense_view(work, url, array, reading.samples == "columns")], None
+
+
+def read_npz(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
+    arrays = {}
+    with decoding(url), zipfile.ZipFile(plain_file(work, url)) as archive:
+        for member in archive.namelist():
+            with archive.open(member) as file:
+                arrays[member.removesuffix(".npy")] = _open_npy(copy_to_file(work, file), f"{member} in {url}")
+    flip = reading.samples == "columns"
+    if {"format", "shape", "data"} <= arrays.keys():
+        return [_scipy_view(work, url, arrays, flip)], None
+    names, labels = choose_arrays(url, {name: array.shape for name, array in arrays.items()}, reading)
+    views = [_dense_view(work, f"{name} in {url}", arrays[name], flip) for name in names]
+    return views, None if labels is None else arrays[labels][:]
+
+
+def compressed_view(work: Workspace, name: str, shape: Any, parts: list[Any], by_columns: bool, flip: bool) -> View:
+    """Wrap the data, indices and offsets of a CSR or CSC matrix."""
+    shape = tuple(int(size) for size in shape)
+    matrix = SparseMatrix(name, shape[::-1] if by_columns else shape, *parts)
+    require_plausible(name, shape[::-1] if flip else shape, len(parts[0]))
+    return View(name, matrix).transposed(work) if by_columns != flip else View(name, matrix)
+
+
+def _open_npy(path: str, name: str) -> RawArray:
+    with open(path, "rb") as file:
+        try:
+            is_first_version = np.lib.format.read_magic(file) == (1, 0)
+            read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+            shape, by_columns, dtype = read(file)
+        except ValueError as error:
+            raise InputError(f"{name} is not a NumPy array ({error}). Write it with numpy.save.") from error
+        array, size = RawArray(path, file.tell(), shape, dtype, by_columns), os.path.getsize(path) - file.tell()
+    if dtype.hasobject:
+        raise InputError(f"{name} holds pickles, which can run code. Save plain numbers.")
+    if min(shape, default=0) < 0 or array.nbytes != size:
+        raise InputError(
+            f"{name} claims the shape {shape}, but holds {size:,} bytes of {dtype}. Copy or save it again."
+        )
+    return array
+
+
+def _dense_view(work: Workspace, name: str, array: Any, flip: bool) -> View:
+    view = View(name, DenseMatrix(name, array))
+    return view.transposed(work) if array.by_columns != flip else view
+
+
+def _scipy_view(work: Workspace, url: str, arrays: dict[str, RawArray], flip: bool) -> View:
+    layout, shape = arrays["format"][:].astype(str)[0], tuple(arrays["shape"][:].tolist())
+    needed = ["data", "row", "col"] if layout == "coo" else ["data", "indices", "indptr"]
+    if layout not in ("csr", "csc", "coo") or len(shape) != 2 or not arrays.keys() >= set(needed):
+        raise InputError(f"{url} holds a {layout} array of shape {shape}. Save a matrix, after tocsr().")
+    data, rows, columns = parts = [arrays[name] for name in needed]
+    if layout != "coo":
+        return compressed_view(work, url, shape, parts, layout == "csc", flip)
+    require_plausible(url, shape[::-1] if flip else shape, len(data))
+    if not data.shape == rows.shape == columns.shape or data.dtype.kind not in "biuf":
+        raise InputError(f"{url} does not hold a row, a column and a real number for each entry. Save it again.")
+
+    def entries() -> Iterator[tuple[np.ndarray, ...]]:
+        for part in slices(len(data), _ENTRIES_PER_READ) or [slice(0, 0)]:
+            i, j = rows[part], columns[part]
+            if (outside := _first_outside(i, j, shape)) is not None:
+                raise InputError(f"Entry {part.start + outside} of {url} is outside its shape {shape}. Save it again.")
+            yield i, j, data[part]
+
+    view = View(url, stage_entries(work, entries(), shape))
+    return view.transposed(work) if flip else view
+
+
+def _first_outside(i: np.ndarray, j: np.ndarray, shape: tuple[int, ...]) -> int | None:
+    outside = (i < 0) | (i >= shape[0]) | (j < 0) | (j >= shape[1])
+    return int(outside.argmax()) if outside.any() else None
+
+
+def read_matrix_market(work: Workspace, url: str, reading: Reading) -> tuple[list[View], None]:
+    """SciPy's reader cannot stream, and allocates whatever the header claims."""
+    flip = reading.samples == "columns"
+    with open_text(url, reading.encoding) as file:
+        layout, field, symmetry, sizes, line = _read_banner(file, url)
+        shape, sign = (sizes[0], sizes[1]), {"general": 0, "skew-symmetric": -1}.get(symmetry, 1)
+        value = [] if field == "pattern" else [("value", np.float64 if field in ("real", "double") else np.int64)]
+        if layout == "coordinate":
+            require_plausible(url, shape[::-1] if flip else shape, sizes[2])
+            records = _read_records(file, url, line, [("i", np.int64), ("j", np.int64), *value], sizes[2])
+            view = View(url, stage_entries(work, _coordinates(records, url, shape, sign), shape))
+            return [view.transposed(work) if flip else view], None
+        n_values = shape[0] * (shape[0] + sign) // 2 if sign else math.prod(shape)
+        with open(path := work.new_file(), "wb") as raw:
+            raw.writelines(values.tobytes() for values, _ in _read_records(file, url, line, value, n_values))
+    if not sign:
+        return [_dense_view(work, url, RawArray(path, 0, shape, np.dtype(value[0][1]), True), flip)], None
+    upper = np.zeros(shape, value[0][1])  # The lower triangle by columns is the upper one by rows.
+    upper[~np.tri(shape[0], k=-(sign > 0), dtype=bool)] = np.fromfile(path, upper.dtype)
+    whole = upper.T + sign * np.triu(upper, 1)
+    return [View(url, DenseMatrix(url, whole.T if flip else whole))], None
+
+
+def _read_banner(file: IO[str], url: str) -> tuple[str, str, str, list[int], int]:
+    """Return the layout, the field, the symmetry, the sizes and the number of lines read."""
+    words = file.readline().lower().split()
+    if len(words) != 5 or words[:2] != ["%%matrixmarket", "matrix"] or words[2] not in ("coordinate", "array"):
+        raise InputError(f"{url} does not start with a Matrix Market banner. Write it with scipy.io.mmwrite.")
+    if words[3] == "complex" or words[2:4] == ["array", "pattern"]:
+        raise InputError(f"{url} holds {words[3]} values. Convert them to real numbers.")
+    number, text = next(((n, text) for n, text in enumerate(file, 2) if text.strip()[:1] not in "%"), (2, ""))
+    sizes = [int(size) if size.isdecimal() else -1 for size in text.split()]
+    if (
+        len(sizes) != 2 + (words[2] == "coordinate")
+        or min(sizes) < 0
+        or (words[4] != "general" and sizes[0] != sizes[1])
+    ):
+        raise InputError(f"{url}, line {number}: {text.strip()!r} is not the size of this matrix. Write it again.")
+    return words[2], words[3], words[4], sizes, number
+
+
+def _read_records(
+    file: IO[str], url: str, line: int, fields: Any, expected: int
+) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """Yield records and their lines' numbers."""
+    numbered, found = ((n, text) for n, text in enumerate(file, line + 1) if text.strip()[:1] not in "%"), 0
+    yield np.zeros(0, fields), []
+    while batch := dict(itertools.islice(numbered, _ENTRIES_PER_READ // 4)):
+        try:
+            records = np.loadtxt(batch.values(), fields, ndmin=1)
+        except ValueError:
+            for number, text in batch.items():
+                try:
+                    np.loadtxt([text], fields)
+                except ValueError:
+                    raise InputError(f"{url}, line {number}: {text.strip()!r} is not an entry. Correct it.") from None
+            raise
+        found += len(records)
+        yield records, list(batch)
+    if found != expected:
+        raise InputError(f"{url} claims {expected:,} entries, but holds {found:,}. Copy or write it again.")
+
+
+def _coordinates(
+    batches: Iterator[tuple[np.ndarray, list[int]]], url: str, shape: tuple[int, int], sign: int
+) -> Iterator[tuple[np.ndarray, ...]]:
+    for records, lines in batches:
+        i, j = records["i"] - 1, records["j"] - 1
+        values = records["value"] if "value" in (records.dtype.names or ()) else np.ones(len(records), np.int32)
+        if (outside := _first_outside(i, j, shape)) is not None:
+            raise InputError(f"{url}, line {lines[outside]}: the entry is outside {shape}. Indices count from 1.")
+        yield i, j, values
+        if sign:
+            yield j[i != j], i[i != j], sign * values[i != j]

@@ -1,0 +1,190 @@
+"""The three ways to read users' files: into a store, into scratch for one job, or into memory."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dmvf.algorithms.parameters import dtype_name, require_choice
+from dmvf.engine.views import require_same_rows
+from dmvf.errors import InputError
+from dmvf.kernels.blocks import cast
+from dmvf.readers.aligning import UNMATCHED, align_columns, align_graph, align_rows
+from dmvf.readers.formats import File, Source, require_named_columns
+from dmvf.readers.options import Reading
+from dmvf.readers.roles import Vocabulary
+from dmvf.readers.views import View
+from dmvf.readers.workspace import Workspace
+from dmvf.storage import files, metadata
+from dmvf.storage.chunks import write_array
+from dmvf.storage.ids import id_blocks, write_ids
+from dmvf.storage.matrices import Matrix, to_scipy
+from dmvf.storage.opening import open_matrix
+from dmvf.storage.publishing import publish, reserve_output
+from dmvf.storage.writing import blocks_of, write_matrix
+
+
+def convert(
+    source: Source | Sequence[Source],
+    path: files.Location,
+    *,
+    like: Any = None,
+    unmatched: str = "error",
+    dtype: Any = None,
+    overwrite: bool = False,
+    max_memory: str | int | None = None,
+    n_jobs: int | None = None,
+    work_dir: files.Location | None = None,
+    **reading: Any,
+) -> Matrix | list[Matrix]:
+    """Write users' files as Zarr, with their IDs, and return the result opened.
+
+    Parameters
+    ----------
+    source : path, URL, dict of "path" and that file's reading options, or a list of these
+        One view gives a matrix. Several are aligned by ID, stored as one group and returned as a list.
+    path : path or URL
+    like : fitted model, optional
+        Read new items with this model's vocabulary and columns.
+    unmatched : "error", "drop" or "keep"
+        What becomes of samples that only some views have.
+    dtype : "float32", "float64" or None
+        None keeps the file's type. Numbers in text are float64, and counts int32.
+    overwrite : bool
+        Replace a Zarr store at `path`, once the new one is whole.
+    max_memory, n_jobs, work_dir
+        As for `LCE`. The default `work_dir` is the folder of a local `path`.
+    **reading
+        How to read the files, such as `row_id`, `column_id`, `value`, `text` and `categories`. See docs/files.md.
+    """
+    require_choice("dtype", dtype_name(dtype), [None, "float32", "float64"])
+    url, sources = files.locate(path), _as_list(source)
+    work = Workspace(max_memory, n_jobs, work_dir or (os.path.dirname(url) if files.is_local(url) else None))
+    for other in (files.locate(s.get("path", "?") if isinstance(s, Mapping) else s) for s in sources):
+        if files.contains(url, other) or files.contains(other, url):
+            raise InputError(f"Writing {url} would change {other}. Choose a path apart from it.")
+    with reserve_output(url, overwrite=overwrite), work:
+        read = _read(work, [sources], None, like, unmatched, reading)
+        views, labels = read.groups[0], read.labels
+        require_same_rows({view.name: view.values.shape for view in views})
+        if len(views) == 1 and labels is None:
+            converted: Matrix | list[Matrix] = _write(work, views[0], url, dtype, overwrite)
+        else:
+            names = [f"view{place}" for place in range(len(views))]
+            with publish(url, overwrite) as draft:
+                for name, view in zip(names, views, strict=True):
+                    _write(work, view, f"{draft}/{name}", dtype, False)
+                if labels is not None and labels.dtype.kind == "f":
+                    write_array(f"{draft}/labels", labels)
+                elif labels is not None:
+                    write_ids(f"{draft}/labels", id_blocks(labels))
+                record = {"kind": "views", "views": names, "labels": labels is not None}
+                metadata.write(draft, {"node_type": "group"}, record)
+            converted = [open_matrix(f"{url}/{name}") for name in names]
+    work.stores.remove()
+    return converted
+
+
+@contextmanager
+def open_files(
+    *groups: Source | Sequence[Source],
+    graph: Source | None = None,
+    undirected: bool = False,
+    like: Any = None,
+    unmatched: str = "error",
+    max_memory: str | int | None = None,
+    n_jobs: int | None = None,
+    work_dir: files.Location | None = None,
+    **reading: Any,
+) -> Iterator[list[list[Matrix]]]:
+    """Yield the views in each group of files, aligned by ID. What had to be converted lasts until the block ends.
+
+    The first group says which samples there are. A sparse view in a later one, such as interactions, may lack
+    some. A `graph` between the samples comes as one more group; `undirected` adds the reverse of its edges.
+    The other parameters are those of `convert`; `like` applies to the first group.
+    """
+    work = Workspace(max_memory, n_jobs, work_dir)
+    with work:
+        read = _read(work, [_as_list(group) for group in groups], graph, like, unmatched, reading, undirected)
+        matrices = [[view.stored(work) for view in views] for views in read.groups]
+    try:
+        yield matrices
+    finally:
+        work.stores.remove()
+
+
+def read_views(source: Source | Sequence[Source], **options: Any) -> tuple[list[Any], np.ndarray | None]:
+    """Read files into memory, as a list of views (samples × features) and a label vector or None.
+
+    Sparse views stay sparse. A .mat file needs options only where it is ambiguous, and the error then says
+    which: `views` and `labels` name variables, `labels=False` reads none, and `samples` is "rows" or "columns".
+    In other files `labels` names an array or a column. For the rest, see `convert`, which also keeps the IDs.
+    """
+    work = Workspace(*(options.pop(name, None) for name in ("max_memory", "n_jobs", "work_dir")))
+    like, unmatched = options.pop("like", None), options.pop("unmatched", "error")
+    with work:
+        read = _read(work, [_as_list(source)], None, like, unmatched, options)
+        require_same_rows({view.name: view.values.shape for view in read.groups[0]})
+        views = [view.stored(work)[:] for view in read.groups[0]]
+        labels = None if read.labels is None else read.labels[:]
+    work.stores.remove()
+    return views, labels
+
+
+@dataclass(frozen=True)
+class _Read:
+    groups: list[list[View]]
+    labels: Any  # those of a lone file
+
+
+def _as_list(sources: Source | Sequence[Source]) -> list[Source]:
+    return [sources] if isinstance(sources, str | os.PathLike | Mapping) else list(sources)
+
+
+def _read(
+    work: Workspace,
+    groups: list[list[Source]],
+    graph: Source | None,
+    like: Any,
+    unmatched: str,
+    options: Mapping[str, Any],
+    undirected: bool = False,
+) -> _Read:
+    require_choice("unmatched", unmatched, UNMATCHED)
+    if not groups or not groups[0]:
+        raise InputError("There is no file to read. Name at least one.")
+    reading, features = Reading.of(options), [] if like is None else like.feature_names_
+    vocabularies = [None if names is None else Vocabulary(names) for names in features]
+    opened = [[File(source, reading, vocabularies) for source in group] for group in groups]
+    edges = [] if graph is None else [File(graph, reading)]
+    require_named_columns([file for group in (*opened, edges) for file in group], reading)
+
+    views: list[View] = []
+    homes: list[int] = []
+    for home, group in enumerate(opened):
+        for file in group:
+            is_new_data = home == 0 and len(views) < len(vocabularies)
+            found, labels = file.read(work, vocabularies[len(views)] if is_new_data else None, expects_log=home > 0)
+            views, homes = views + found, homes + [home] * len(found)
+    if homes.count(0) == len(features):
+        for place, names in enumerate(features):
+            views[place] = views[place] if names is None else align_columns(work, views[place], names)
+    may_lack = [view.is_log or (home > 0 and view.values.is_sparse) for view, home in zip(views, homes, strict=True)]
+    views = align_rows(work, views, may_lack, unmatched)
+    aligned = [[view for view, home in zip(views, homes, strict=True) if home == group] for group in range(len(opened))]
+    for file in edges:
+        items = next((view.row_ids for view in views if view.row_ids is not None), None)
+        aligned.append(
+            [align_graph(work, view, items, unmatched, undirected) for view in file.read(work, None, True)[0]]
+        )
+    return _Read(aligned, labels if sum(map(len, opened)) == 1 else None)
+
+
+def _write(work: Workspace, view: View, url: str, dtype: Any, overwrite: bool) -> Matrix:
+    blocks = view.blocks(work)
+    if dtype is not None:
+        blocks = (to_scipy(cast(block, dtype)) for block in blocks_of(blocks, view.name))
+    return write_matrix(blocks, url, row_ids=view.row_ids, column_ids=view.column_ids, overwrite=overwrite)

@@ -1,0 +1,50 @@
+"""Tables of (row ID, column ID, value), in any order."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from dmvf.errors import InputError
+from dmvf.readers.identifiers import store_column, typed
+from dmvf.readers.roles import LogRoles
+from dmvf.readers.tables import Table
+from dmvf.readers.views import Entries, View
+from dmvf.readers.workspace import Workspace
+
+
+def read_log(work: Workspace, table: Table, roles: LogRoles) -> View:
+    """Rows and columns are in the order of their IDs, so the order of the log does not matter."""
+    log = work.stage(_checked(table, roles))
+    ids = work.table(f"SELECT r, c FROM {log} GROUP BY GROUPING SETS ((r), (c))")
+    numbered = []
+    for axis in "rc":
+        distinct = f"(SELECT {axis} AS id FROM {ids} WHERE {axis} IS NOT NULL)"
+        place = f"(row_number() OVER (ORDER BY {typed(work, distinct, 'id')}) - 1)::INTEGER"
+        numbered.append(work.table(f"SELECT id, {place} AS n FROM {distinct}"))
+    row_ids, column_ids = (store_column(work, relation, "id") for relation in numbered)
+    value = "1::INTEGER" if roles.value is None or table.reading.count else "value"
+    query = (
+        f"SELECT a.n AS i, b.n AS j, {value} AS value FROM {log} "
+        f"JOIN {numbered[0]} a ON r = a.id JOIN {numbered[1]} b ON c = b.id"
+    )
+    return View(table.url, Entries(query, (len(row_ids), len(column_ids))), row_ids, column_ids, is_log=True)
+
+
+def _checked(table: Table, roles: LogRoles) -> Iterator[pa.Table]:
+    least, schema = table.reading.min_value, None
+    for batch in table.batches([name for name in (roles.row_id, roles.column_id, roles.value) if name is not None]):
+        batch = batch.without_empty_rows(roles.row_id)
+        columns = {"r": batch.ids(roles.row_id), "c": batch.ids(roles.column_id)}
+        if roles.value is not None:
+            values = batch.numbers([roles.value])[:, 0]
+            if not (is_finite := np.isfinite(values)).all():
+                raise InputError(f"{batch.where(int(is_finite.argmin()), roles.value)}: there is no value. Fill it in.")
+            columns |= {} if table.reading.count else {"value": values}
+        entries = pa.table(columns) if least is None else pa.table(columns).filter(values >= least)
+        if len(entries):
+            if entries.schema != (schema := schema or entries.schema):
+                raise InputError(f"{batch.url} has columns of other types than the parts before it. Make them alike.")
+            yield entries
+    if schema is None:
+        raise InputError(f"{table.url} holds no entries{'' if least is None else f' of {least} or more'}. Check it.")

@@ -1,0 +1,90 @@
+"""What a user may say about a file. Nothing is needed where the file speaks for itself."""
+
+import codecs
+import difflib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from dmvf.algorithms.parameters import require_choice, require_integer, require_number
+from dmvf.errors import InputError
+
+_COLUMN_OPTIONS = ("row_id", "column_id", "value", "text", "categories", "ignore")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """See docs/files.md. An option that names columns applies to each table that has them."""
+
+    samples: Literal["rows", "columns"] | None = None
+    views: Sequence[str] = ()
+    labels: str | Literal[False] | None = None
+    count_from: int | None = None
+    row_id: Sequence[str] = ()
+    column_id: Sequence[str] = ()
+    value: Sequence[str] = ()
+    min_value: float | None = None
+    count: bool = False
+    text: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    category_separator: str = "|"
+    ignore: Sequence[str] = ()
+    delimiter: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    encoding: str = "utf-8-sig"
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Reading":
+        """Check a user's options. One name stands for a list of one, and None for the default."""
+        known = [field.name for field in fields(cls)]
+        given = {name: value for name, value in options.items() if value is not None}
+        for name, value in given.items():
+            if name not in known:
+                raise InputError(f"There is no reading option {name!r}. {suggest(name, known)}")
+            if name in ("views", *_COLUMN_OPTIONS):
+                given[name] = tuple(map(str, value if isinstance(value, list | tuple) else [value]))
+        if given.get("delimiter") in ("tab", r"\t"):
+            given["delimiter"] = "\t"
+        reading = cls(**given)
+        reading._check()
+        return reading
+
+    @property
+    def column_names(self) -> set[str]:
+        return {name for option in _COLUMN_OPTIONS for name in getattr(self, option)}
+
+    def but(self, options: Mapping[str, Any]) -> "Reading":
+        return Reading.of({**vars(self), **options})
+
+    def _check(self) -> None:
+        require_choice("samples", self.samples, [None, "rows", "columns"])
+        require_choice("decimal", self.decimal, [None, ".", ","])
+        require_choice("thousands", self.thousands, [None, *(mark for mark in ".,' " if mark != self.decimal)])
+        if not isinstance(self.header, bool | None):
+            raise InputError(f"header is {self.header!r}. It must be True or False.")
+        if self.min_value is not None:
+            require_number("min_value", self.min_value, -math.inf)
+        require_integer("skip_rows", self.skip_rows or 0, 0)
+        require_integer("count_from", self.count_from or 0, 0)
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise InputError(f"delimiter is {self.delimiter!r}. Give one character, or tab.")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise InputError(f"encoding is {self.encoding!r}. Give one such as utf-8, utf-16 or cp1252.") from None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Say what a mistyped name may have meant."""
+    by_lower_case = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f"Did you mean {by_lower_case[close[0]]!r}?" if close else f"There are: {listed(by_lower_case.values())}."
+
+
+def listed(names: Iterable[Any], limit: int = 20) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit:,} more" if len(shown) > limit else "")

@@ -1,0 +1,128 @@
+"""Room to convert files within a budget: scratch stores, and DuckDB for what has to be sorted or joined."""
+
+import glob
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from dmvf.engine.resources import find_resources
+from dmvf.errors import BudgetError, StorageError
+from dmvf.storage import files
+from dmvf.storage.ids import Ids, id_blocks, write_ids
+from dmvf.storage.matrices import Matrix
+from dmvf.storage.opening import open_matrix
+from dmvf.storage.scratch import Scratch
+from dmvf.storage.writing import blocks_of, write_blocks
+
+# Python, its libraries and the batches in flight. DuckDB also uses memory that it does not count.
+_OWN_BYTES, _DATABASE_SHARE = 400 * 10**6, 0.65
+_BYTES_PER_THREAD = 128 * 10**6
+_ROWS_PER_BATCH = 1 << 19
+_ROWS_PER_GROUP = 1 << 17
+
+
+class Workspace:
+    """Use as a context manager. The stores that it made last until `stores.remove()`."""
+
+    def __init__(self, max_memory: str | int | None, n_jobs: int | None, work_dir: files.Location | None) -> None:
+        self._resources = find_resources(max_memory, n_jobs, [])
+        self.spare_bytes = self._resources.driver_memory - _OWN_BYTES
+        self.stores = Scratch(work_dir)
+        self._spill = Scratch(work_dir if files.is_local(self.stores.url) else None)
+        self._names = (f"t{number}" for number in itertools.count())
+        self.cleanup = ExitStack()
+
+    def __enter__(self) -> "Workspace":
+        self.cleanup.callback(pa.default_memory_pool().release_unused)
+        self.cleanup.callback(self._spill.remove)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.cleanup.close()
+        if error is None:
+            return
+        self.stores.remove()
+        if duckdb := sys.modules.get("duckdb"):
+            reason = str(error).partition("\n")[0]
+            if isinstance(error, duckdb.OutOfMemoryException):
+                raise BudgetError(f"Sorting ran out of room ({reason}). Raise max_memory (--max-memory).") from error
+            if isinstance(error, duckdb.IOException):
+                raise StorageError(f"Sorting failed ({reason}). Give it a work_dir (--work-dir) with room.") from error
+
+    def new_file(self) -> str:
+        """Name a local file that lasts until the conversion ends."""
+        return f"{self._spill.new_folder()}/data"
+
+    def store(self, blocks: Any, name: str) -> Matrix:
+        url = self.stores.new_folder()
+        write_blocks(url, blocks_of(blocks, name))
+        matrix = open_matrix(url)
+        matrix.name = name
+        return matrix
+
+    def store_ids(self, ids: Any) -> Ids:
+        return write_ids(self.stores.new_folder(), id_blocks(ids))
+
+    @contextmanager
+    def staging(self) -> Iterator[tuple[str, Any]]:
+        """Yield the name of a relation, and a function that appends an Arrow table to it. It needs at least one."""
+        name, path = next(self._names), self.new_file()
+        writers: list[pyarrow.parquet.ParquetWriter] = []
+
+        def append(table: pa.Table) -> None:
+            with files.writing(path):
+                if not writers:
+                    plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
+                    writers.append(stack.enter_context(pyarrow.parquet.ParquetWriter(path, table.schema, **plain)))
+                writers[0].write_table(table, _ROWS_PER_GROUP)
+
+        with ExitStack() as stack:
+            yield name, append
+        self._database.read_parquet(glob.escape(path), hive_partitioning=False).create_view(name)
+
+    def stage(self, tables: Iterable[pa.Table]) -> str:
+        with self.staging() as (name, append):
+            for table in tables:
+                append(table)
+        return name
+
+    def table(self, query: str) -> str:
+        """Keep a query's result, and return its name. No query holds users' text: that is only ever data."""
+        name = next(self._names)
+        self._database.execute(f"CREATE TABLE {name} AS {query}")
+        return name
+
+    def first(self, query: str) -> Any:
+        """Return the first row of a query's result, or None."""
+        return next(iter(self._database.execute(f"FROM ({query}) LIMIT 1").fetchall()), None)
+
+    def stream(self, query: str, n_rows: int = _ROWS_PER_BATCH) -> Iterator[list[np.ndarray]]:
+        """Yield the columns of a query's result, a batch at a time."""
+        cursor = self.cleanup.enter_context(self._database.cursor())
+        for batch in cursor.sql(query).to_arrow_reader(n_rows):
+            yield [column.to_numpy(zero_copy_only=False) for column in batch.columns]
+        cursor.close()
+
+    @cached_property
+    def _database(self) -> Any:
+        import duckdb
+
+        memory = int(self.spare_bytes * _DATABASE_SHARE)
+        if memory < _BYTES_PER_THREAD:
+            raise BudgetError("Matching IDs and sorting need a max_memory (--max-memory) of 600MB or more.")
+        settings: dict[str, Any] = {
+            "memory_limit": f"{memory}B",
+            "threads": min(self._resources.driver_threads, memory // _BYTES_PER_THREAD),
+            "temp_directory": self._spill.new_folder(),
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
+        }
+        return self.cleanup.enter_context(duckdb.connect(config=settings))
