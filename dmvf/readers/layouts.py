@@ -177,7 +177,7 @@ def _has_header(url: str, line: int, first: list[str], rest: list[list[str]], is
     shown = ", ".join(first[:6])
     raise InputError(
         f"{url}, line {line} ({shown}{', …' * (len(first) > 6)}) could be a header or a row. "
-        "Say which with header=True (--header) or header=False (--no-header)."
+        "Say header=True (--header) or header=False (--no-header), or skip it with skip_rows= (--skip-rows)."
     )
 
 
