@@ -42,6 +42,8 @@ def add_product(out: np.ndarray, block: Block | Csc, factor: np.ndarray, scale: 
         _sparse_product(out, block.transposed, factor, scale, transposed=True)
     elif isinstance(block, Csr):
         _sparse_product(out, block, factor, scale, transposed=False)
+    elif _suits_narrow_product(block, factor):
+        _narrow_product(out, block, factor, scale)
     else:
         _add_scaled(out, block @ factor, out.dtype.type(scale))
 
@@ -56,7 +58,7 @@ def add_transposed_product(out: np.ndarray, block: Block | Csc, factor: np.ndarr
 
 def product(block: Block, factor: np.ndarray, out: np.ndarray) -> None:
     """out = block · factor"""
-    if isinstance(block, Csr):
+    if isinstance(block, Csr) or _suits_narrow_product(block, factor):
         out.fill(0)
         add_product(out, block, factor)
     else:
@@ -73,15 +75,29 @@ def inner_product(left: np.ndarray, right: np.ndarray) -> float:
     return total
 
 
+def _check_shapes(block: Block, by_row: np.ndarray, by_column: np.ndarray) -> None:
+    """The kernels check no bounds."""
+    assert (len(by_row), len(by_column)) == block.shape
+    assert by_row.dtype == by_column.dtype == block.dtype
+    assert by_row.shape[1] == by_column.shape[1]
+    assert by_row.shape[1] * by_row.itemsize % CACHE_LINE == 0
+    assert by_row.flags.c_contiguous
+    assert by_column.flags.c_contiguous
+
+
+def _suits_narrow_product(block: np.ndarray, factor: np.ndarray) -> bool:
+    """BLAS first repacks the block, which takes as long as the arithmetic if the factor is narrow."""
+    return factor.shape[1] * factor.itemsize <= 4 * CACHE_LINE and block.flags.c_contiguous
+
+
+def _narrow_product(out: np.ndarray, block: np.ndarray, factor: np.ndarray, scale: float) -> None:
+    _check_shapes(block, out, factor)
+    _multiply_dense(block, factor, out.dtype.type(scale), out)
+
+
 def _sparse_product(out: np.ndarray, block: Csr, factor: np.ndarray, scale: float, transposed: bool) -> None:
     by_row, by_column = (factor, out) if transposed else (out, factor)
-    # The kernel checks no bounds.
-    assert (len(by_row), len(by_column)) == block.shape
-    assert out.dtype == factor.dtype == block.dtype
-    assert out.shape[1] == factor.shape[1]
-    assert out.shape[1] * out.itemsize % CACHE_LINE == 0
-    assert out.flags.c_contiguous
-    assert factor.flags.c_contiguous
+    _check_shapes(block, by_row, by_column)
     _multiply(block.data, block.indices, block.indptr, by_row, by_column, out.dtype.type(scale), transposed)
 
 
@@ -140,6 +156,26 @@ def _multiply(
                 _multiply_panel(data, indices, entries, by_row, by_column, scale, transposed, row, start, 2)
             else:
                 _multiply_panel(data, indices, entries, by_row, by_column, scale, transposed, row, start, 1)
+
+
+@kernel
+def _multiply_dense(block: np.ndarray, factor: np.ndarray, scale: float, out: np.ndarray) -> None:
+    """Six rows by one cache line at a time: as many sums as AVX2's registers hold."""
+    last = len(block) - 1
+    for first in range(0, len(block), 6):
+        x0, x1, x2 = block[first], block[min(first + 1, last)], block[min(first + 2, last)]
+        x3, x4, x5 = block[min(first + 3, last)], block[min(first + 4, last)], block[min(first + 5, last)]
+        for start in range(0, factor.shape[1], CACHE_LINE // block.itemsize):
+            s0 = s1 = s2 = s3 = s4 = s5 = vectors.zeros(out, 1)
+            for j in range(block.shape[1]):
+                line = vectors.load(factor, j, start, 1)
+                s0, s1 = vectors.add_scaled(s0, x0[j], line), vectors.add_scaled(s1, x1[j], line)
+                s2, s3 = vectors.add_scaled(s2, x2[j], line), vectors.add_scaled(s3, x3[j], line)
+                s4, s5 = vectors.add_scaled(s4, x4[j], line), vectors.add_scaled(s5, x5[j], line)
+            for offset, total in enumerate((s0, s1, s2, s3, s4, s5)):
+                if first + offset <= last:
+                    old = vectors.load(out, first + offset, start, 1)
+                    vectors.store(out, first + offset, start, vectors.add_scaled(old, scale, total))
 
 
 @kernel
