@@ -16,6 +16,7 @@ _HOMES = {
     "inspect": "storage.inspection",
     "load": "models",
     "neighbor_graph": "algorithms.neighbors",
+    "open_files": "readers",
     "open_matrix": "storage.opening",
     "read_views": "readers",
     "remove_checkpoint": "storage.checkpoints",
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from dmvf.engine.cluster import connect as connect
     from dmvf.lce.estimator import LCE as LCE
     from dmvf.models import load as load
+    from dmvf.readers import convert as convert
+    from dmvf.readers import open_files as open_files
     from dmvf.readers import read_views as read_views
     from dmvf.storage.checkpoints import remove_checkpoint as remove_checkpoint
     from dmvf.storage.inspection import inspect as inspect

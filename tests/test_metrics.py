@@ -113,9 +113,7 @@ def test_billions_of_samples_do_not_overflow():
     both, side, total = (sum(math.comb(n * 2 * 10**9, 2) for n in ns) for ns in ([3, 1, 1, 3], [4, 4], [8]))
     chance = Fraction(side * side, total)
     assert metrics._ari(table) == pytest.approx(float((both - chance) / (side - chance)), rel=1e-14)
-    assert metrics._nmi(table) == pytest.approx(
-        normalized_mutual_info_score([0] * 4 + [1] * 4, [*"aaabbbba"])
-    )
+    assert metrics._nmi(table) == pytest.approx(normalized_mutual_info_score([0] * 4 + [1] * 4, [*"aaabbbba"]))
 
 
 def test_ids_are_refused_after_one_slice():
@@ -152,9 +150,7 @@ def test_bad_labels(labels, message):
         metrics.clustering_scores([0, 1], labels)
 
 
-@given(
-    arrays(np.uint8, (5, 30), elements=st.integers(0, 3)), arrays(int, (5, 30), elements=st.integers(-1, 2))
-)
+@given(arrays(np.uint8, (5, 30), elements=st.integers(0, 3)), arrays(int, (5, 30), elements=st.integers(-1, 2)))
 def test_ndcg_matches_brute_force(scores, relevance):
     assert metrics.ndcg(scores, relevance) == pytest.approx(plain_ndcg(scores, relevance))
 

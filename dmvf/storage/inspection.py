@@ -26,6 +26,9 @@ def inspect(path: files.Location, *, verify: bool = False) -> metadata.Json:
         if record["state"]:
             found |= _describe_bundle(f"{url}/{record['state']}", "state", verify)
             found["n_iter"] = found["arrays"]["history"]["shape"][0]
+    elif record.get("kind") == "views":
+        found |= {"kind": "views", "has_labels": record["labels"]}
+        found |= {name: inspect(f"{url}/{name}", verify=verify) for name in record["views"]}
     else:
         matrix = open_matrix(url)
         found |= {

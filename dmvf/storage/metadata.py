@@ -65,7 +65,7 @@ def _require_store(url: str) -> None:
     if not files.exists(url):
         raise MissingPathError(f"{url} does not exist. Check the path.")
     if files.filesystem(url).isfile(url):
-        raise InputError(f"{url} is a file, not a Zarr store. Load it and write it with dmvf.write_matrix.")
+        raise InputError(f"{url} is a file, not a Zarr store. Convert it with dmvf.convert (`dmvf convert`).")
     raise DamagedStoreError(
         f"{url} has no {FILE_NAME}: it is an unfinished store, or not a Zarr store. Write it again."
     )

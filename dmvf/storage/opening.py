@@ -107,6 +107,8 @@ def _open_store(url: str, name: str) -> Matrix:
     if record["kind"] == "csr":
         parts = (ChunkedArray.open(f"{url}/{part}") for part in CSR_PARTS)
         return SparseMatrix(name, record["shape"], *parts).with_ids(*ids)
+    if record["kind"] == "views":
+        raise InputError(f"{name} holds several views. Name one, such as {url}/view0, or use dmvf.open_files.")
     raise InputError(f"{name} is a {record['kind']}, not a matrix. Open a model with dmvf.load.")
 
 
