@@ -201,7 +201,8 @@ class _Job:
         spare = self.budget - peak - sum(m.nbytes for m in self.matrices if m.in_memory)
 
         result_bytes = self.n_rows * self.needs.sample_bytes
-        in_memory = may_keep and result_bytes <= max(spare, CHUNK_BYTES)
+        # Tiny results stay in memory even if the caller's own arrays have used up the budget.
+        in_memory = may_keep and result_bytes <= max(spare, min(CHUNK_BYTES, self.budget - peak))
         stored = [m for m in self.matrices if not m.in_memory]
         loads = in_memory and result_bytes + sum(m.nbytes for m in stored) <= spare
         held = in_memory * result_bytes + loads * sum(m.nbytes for m in stored)

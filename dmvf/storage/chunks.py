@@ -75,7 +75,8 @@ class ChunkedArray:
                 "configuration": {"chunk_shape": [self.chunk_rows, *(max(n, 1) for n in self.shape[1:])]},
             },
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": self.dtype.type(0).item(),
+            # What other programs will read in place of a lost chunk.
+            "fill_value": "NaN" if self.dtype.kind == "f" else self.dtype.type(0).item(),
             "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
         }
         metadata.write(self.url, node, {"kind": "array", **record})

@@ -105,7 +105,8 @@ def write(url: str, *parts: Any, durable: bool = False) -> None:
         if not is_local(url):
             filesystem(url).pipe_file(url, b"".join(parts))
             return
-        temporary = beside(url, secrets.token_hex(4))
+        # Durable writes are made under a claim, so the next one can reuse the name that a killed one left.
+        temporary = beside(url, "partial" if durable else secrets.token_hex(4))
         try:
             with open(temporary, "wb") as file:
                 file.writelines(parts)

@@ -73,6 +73,7 @@ def dask_blocks(array: Any) -> Iterator[Any]:
     """Compute a Dask array a few bands of rows at a time."""
     import dask
 
+    _verify_own_sources(array)
     row_bytes = max(array.shape[1] * array.dtype.itemsize, 1)
     is_dense = not scipy.sparse.issparse(array._meta)
     if is_dense and array.numblocks[1] > 1 and max(array.chunks[0]) * row_bytes > 8 * STREAM_BYTES:
@@ -83,6 +84,15 @@ def dask_blocks(array: Any) -> Iterator[Any]:
         for parts in dask.compute(*bands[first : first + at_once]):
             join = scipy.sparse.hstack if scipy.sparse.issparse(parts[0]) else np.hstack
             yield join(parts) if len(parts) > 1 else parts[0]
+
+
+def _verify_own_sources(array: Any) -> None:
+    """`dask.array.from_zarr` would read a lost chunk of a dmvf store as the fill value, so check those first."""
+    originals = (layer for name, layer in array.dask.layers.items() if name.startswith("original-"))
+    for source in (source for layer in originals for source in layer.values()):
+        if _is_instance(source, "zarr", "Array") and "dmvf" in source.attrs and source.ndim == 2:
+            for _ in as_matrix(source, "the Dask array's store").stream():
+                pass
 
 
 def _is_instance(value: Any, module: str, class_name: str) -> bool:

@@ -57,8 +57,8 @@ def _finish_interrupted(url: str) -> None:
             if metadata.is_store(draft):
                 (_rename if files.is_local(url) else _copy)(draft, url)
         files.remove(ready)
-    files.remove(draft)
-    files.remove(old)
+    for leftover in (draft, old, files.beside(ready, "partial")):
+        files.remove(leftover)
 
 
 def _rename(draft: str, url: str) -> None:

@@ -1,0 +1,152 @@
+"""Outputs appear whole or not at all, and nothing else is lost."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+from numpy.testing import assert_array_equal
+
+import dmvf
+from dmvf import errors
+from dmvf.storage import claims, files
+from dmvf.storage.scratch import Scratch
+
+X = np.arange(12.0).reshape(4, 3)
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    return str(tmp_path) if request.param == "disk" else request.getfixturevalue("s3")
+
+
+def listing(folder):
+    return sorted(path.partition(folder.rpartition("/")[2])[2] for path in files.filesystem(folder).find(folder))
+
+
+def test_only_overwrite_replaces(folder):
+    dmvf.write_matrix(np.ones((300_000, 3)), f"{folder}/x")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        dmvf.write_matrix(X, f"{folder}/x")
+    assert_array_equal(dmvf.write_matrix(X, f"{folder}/x", overwrite=True), X)
+    assert listing(folder) == ["/x/c.0.0", "/x/zarr.json"]
+
+
+def test_a_store_can_be_rewritten_from_itself(folder):
+    stored = dmvf.write_matrix(X, f"{folder}/x")
+    assert_array_equal(
+        dmvf.write_matrix((2 * stored[i : i + 1] for i in range(4)), f"{folder}/x", overwrite=True), 2 * X
+    )
+
+
+@pytest.mark.parametrize("last", [np.ones((1, 4)), np.ones((1, 3), complex), np.ones(3)])
+def test_a_failed_write_changes_nothing(last, folder):
+    dmvf.write_matrix(X, f"{folder}/x")
+    before = listing(folder)
+    for name in "xy":
+        with pytest.raises(errors.InputError):
+            dmvf.write_matrix(iter([np.ones((200_000, 3)), last]), f"{folder}/{name}", overwrite=True)
+    assert listing(folder) == before
+    assert_array_equal(dmvf.open_matrix(f"{folder}/x"), X)
+
+
+def test_later_blocks_are_not_rounded_to_fit_the_first(tmp_path):
+    with pytest.raises(errors.InputError, match="At row 4, a block holds float64"):
+        dmvf.write_matrix([X.astype(int), X + 0.5], tmp_path / "x")
+
+
+def test_what_is_not_a_store_is_never_replaced(tmp_path):
+    (tmp_path / "thesis.tex").write_text("mine")
+    for path in tmp_path, tmp_path / "thesis.tex":
+        with pytest.raises(FileExistsError, match="will not replace"):
+            dmvf.write_matrix(X, path, overwrite=True)
+    assert (tmp_path / "thesis.tex").read_text() == "mine"
+
+
+KILLED_WRITER = """
+import os, sys, numpy, dmvf
+left = int(sys.argv[2])
+def die(event, _):
+    global left
+    if event in ("os.rename", "os.remove", "os.rmdir") and (left := left - 1) == 0:
+        os._exit(9)
+write = dmvf.write_matrix
+sys.addaudithook(die)
+write(numpy.ones((4, 3)), sys.argv[1], overwrite=True)
+"""
+
+
+def test_a_writer_killed_at_any_step_leaves_the_old_store_or_the_new(tmp_path):
+    outcomes = []
+    for step in range(1, 8):
+        dmvf.write_matrix(X, tmp_path / "x", overwrite=True)
+        assert subprocess.run([sys.executable, "-c", KILLED_WRITER, tmp_path / "x", str(step)]).returncode == 9
+        with dmvf.reserve_output(tmp_path / "x", overwrite=True):
+            outcomes.append(np.asarray(dmvf.open_matrix(tmp_path / "x")).sum())
+        assert os.listdir(tmp_path) == ["x"]
+    assert outcomes == [66] * 3 + [12] * 4
+
+
+def test_everything_is_flushed_before_it_is_named(tmp_path, monkeypatch):
+    flushed, fsync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda fd: (flushed.append((os.fstat(fd).st_ino, path.exists())), fsync(fd)))
+    path = tmp_path / "model"
+    dmvf.DeepMVC(2).fit(X).save(path)
+    assert {(entry.stat().st_ino, False) for entry in [path, *path.rglob("*")]} <= set(flushed)
+    assert flushed[-1] == (tmp_path.stat().st_ino, True)
+
+
+def test_one_writer_at_a_time(folder, monkeypatch):
+    monkeypatch.setattr(claims, "_BEAT_SECONDS", 0.3)
+    with dmvf.reserve_output(f"{folder}/x"), ThreadPoolExecutor(1) as rival:
+        with pytest.raises(FileExistsError, match="Another process"):
+            rival.submit(dmvf.write_matrix, X, f"{folder}/x").result()
+        dmvf.write_matrix(X, f"{folder}/x")
+
+
+def test_a_dead_writers_lease_runs_out_and_a_lost_one_commits_nothing(s3, monkeypatch):
+    monkeypatch.setattr(claims, "_BEAT_SECONDS", 0.05)
+    files.write(files.beside(f"{s3}/x", "lock"), b"a dead writer")
+    dmvf.write_matrix(X, f"{s3}/x")
+
+    def blocks():
+        yield 2 * X
+        files.write(files.beside(f"{s3}/x", "lock"), b"a rival")
+
+    monkeypatch.setattr(claims, "_BEAT_SECONDS", 60)
+    with pytest.raises(FileExistsError, match="Another process"):
+        dmvf.write_matrix(blocks(), f"{s3}/x", overwrite=True)
+    assert_array_equal(dmvf.open_matrix(f"{s3}/x"), X)
+
+
+def test_urls_with_secrets_are_refused_without_repeating_them():
+    with pytest.raises(errors.InputError, match="environment") as caught:
+        dmvf.open_matrix("memory://key:hunter2@bucket/x")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_dead_processs_scratch_is_removed_and_a_live_ones_is_not(tmp_path):
+    live = Scratch(tmp_path)
+    live.new_folder()
+    shutil.copytree(live.url, dead := f"{live.url}ff")
+    Scratch(tmp_path).new_folder()
+    assert (os.path.exists(live.url), os.path.exists(dead)) == (True, False)
+    del live
+    assert os.listdir(tmp_path) == []
+
+
+def test_tables(folder):
+    batches = [{"=id": np.array(["007", "=1+1"], object), "x": [-1.5, 2]}, {"=id": ['a,"b"'], "x": [3.0]}]
+    assert dmvf.write_table(batches, f"{folder}/t.parquet") == dmvf.write_table(batches, f"{folder}/t.csv") == 3
+    table = pyarrow.parquet.read_table(pyarrow.BufferReader(files.read(f"{folder}/t.parquet")))
+    assert table.to_pydict() == {"=id": ["007", "=1+1", 'a,"b"'], "x": [-1.5, 2, 3]}
+    rows = list(csv.reader(files.read(f"{folder}/t.csv").decode().splitlines()))
+    assert rows == [["'=id", "x"], ["007", "-1.5"], ["'=1+1", "2"], ['a,"b"', "3"]]
+    with pytest.raises(FileExistsError):
+        dmvf.write_table(batches, f"{folder}/t.csv")
+    assert listing(folder) == ["/t.csv", "/t.parquet"]
