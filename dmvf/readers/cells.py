@@ -93,7 +93,8 @@ class Batch:
         if all(map(is_text, columns)):
             # One conversion for all, since a table may have tens of thousands of columns.
             return self._parse(pa.concat_arrays(columns), names).reshape(len(names), len(self)).T
-        return np.hstack([self._typed_numbers(name) for name in names])
+        parts = [self._typed_numbers(name) for name in names]
+        return np.hstack(parts) if len(parts) > 1 else parts[0]
 
     def words(self, name: str, separator: str | None) -> tuple[np.ndarray, pa.Array]:
         """Return rows and their words in lower case or, with a separator, their categories as they are written."""

@@ -15,7 +15,7 @@ from dmvf.readers.workspace import Workspace
 
 def read_log(work: Workspace, table: Table, roles: LogRoles) -> View:
     """Rows and columns are in the order of their IDs, so the order of the log does not matter."""
-    log = work.stage(_checked(table, roles))
+    log = _in_place(work, table, roles) or work.stage(_checked(table, roles))
     ids = work.table(f"SELECT r, c FROM {log} GROUP BY GROUPING SETS ((r), (c))")
     numbered = []
     for axis in "rc":
@@ -29,6 +29,24 @@ def read_log(work: Workspace, table: Table, roles: LogRoles) -> View:
         f"JOIN {numbered[0]} a ON r = a.id JOIN {numbered[1]} b ON c = b.id"
     )
     return View(table.url, Entries(query, (len(row_ids), len(column_ids))), row_ids, column_ids, is_log=True)
+
+
+def _in_place(work: Workspace, table: Table, roles: LogRoles) -> str | None:
+    """Parquet that holds only sound numbers needs no checked copy. Of any other, that copy tells what is wrong."""
+    if (found := table.plain_parquet()) is None or table.reading.min_value is not None:
+        return None
+    parts, schema = found
+    columns, faults = [], []
+    for alias, name in ("r", roles.row_id), ("c", roles.column_id), ("value", roles.value):
+        if name is not None:
+            kind = schema.field(name).type
+            if not (pa.types.is_signed_integer(kind) or (alias == "value" and kind in (pa.float32(), pa.float64()))):
+                return None
+            stored = "BIGINT" if alias != "value" else "FLOAT" if kind == pa.float32() else "DOUBLE"
+            columns.append(f"(#{schema.get_field_index(name) + 1})::{stored} AS {alias}")
+            faults.append("value IS NULL OR NOT isfinite(value)" if alias == "value" else f"{alias} IS NULL")
+    log = f"(SELECT {', '.join(columns)} FROM {work.attach(parts)})"
+    return None if any(work.first(f"SELECT 1 FROM {log} WHERE {fault}") for fault in faults) else log
 
 
 def _checked(table: Table, roles: LogRoles) -> Iterator[pa.Table]:

@@ -51,6 +51,14 @@ class Table:
                     constants = {key: pa.repeat(value, len(batch)) for key, value in keys.items()}
                     yield replace(batch, columns={**constants, **batch.columns})
 
+    def plain_parquet(self) -> tuple[list[str], pa.Schema] | None:
+        """Return the parts and their one schema, if they are local Parquet files that hold every column."""
+        if not files.is_local(self.url) or not all(part.lower().endswith(PARQUET_SUFFIXES) for part in self._parts):
+            return None
+        with decoding(self.url):
+            first, *others = map(pyarrow.parquet.read_schema, self._parts)
+        return (self._parts, first) if first.names == self.names and all(map(first.equals, others)) else None
+
     def _require_names(self, part: str, names: list[str], keys: list[str]) -> None:
         names = [*names, *(key for key in keys if key not in names)]
         self.names = self.names or names

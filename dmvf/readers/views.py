@@ -111,8 +111,10 @@ def _rows_between(top: int, bottom: int, entries: list[np.ndarray], width: int) 
     for rows in slices(bottom - top, _ROWS_PER_BLOCK):
         offsets = np.searchsorted(i, np.arange(top + rows.start, top + rows.stop + 1, dtype=i.dtype))
         here = slice(offsets[0], offsets[-1])
-        # Reading such a block adds up its repeated entries.
-        yield scipy.sparse.csr_array((values[here], j[here], offsets - offsets[0]), shape=(len(offsets) - 1, width))
+        indptr = (offsets - offsets[0]).astype(j.dtype)  # With equal index types, SciPy copies nothing.
+        block = scipy.sparse.csr_array((values[here], j[here], indptr), shape=(len(offsets) - 1, width))
+        block.sum_duplicates()
+        yield block
 
 
 def _transposed_blocks(matrix: Matrix, path: str) -> Iterator[np.ndarray]:

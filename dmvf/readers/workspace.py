@@ -3,7 +3,7 @@
 import glob
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,7 @@ _OWN_BYTES, _DATABASE_SHARE = 400 * 10**6, 0.65
 _BYTES_PER_THREAD = 128 * 10**6
 _ROWS_PER_BATCH = 1 << 19
 _ROWS_PER_GROUP = 1 << 17
+_NO_PROGRESS_BAR = "SET enable_progress_bar = false"  # It would go to standard output.
 
 
 class Workspace:
@@ -85,7 +86,13 @@ class Workspace:
 
         with ExitStack() as stack:
             yield name, append
-        self._database.read_parquet(glob.escape(path), hive_partitioning=False).create_view(name)
+        self.attach([path], name)
+
+    def attach(self, paths: Sequence[str], name: str | None = None) -> str:
+        """Return the name of a relation that reads local Parquet files in place."""
+        name = name or next(self._names)
+        self._database.read_parquet(list(map(glob.escape, paths)), hive_partitioning=False).create_view(name)
+        return name
 
     def stage(self, tables: Iterable[pa.Table]) -> str:
         with self.staging() as (name, append):
@@ -106,7 +113,7 @@ class Workspace:
     def stream(self, query: str, n_rows: int = _ROWS_PER_BATCH) -> Iterator[list[np.ndarray]]:
         """Yield the columns of a query's result, a batch at a time."""
         cursor = self.cleanup.enter_context(self._database.cursor())
-        for batch in cursor.sql(query).to_arrow_reader(n_rows):
+        for batch in cursor.execute(_NO_PROGRESS_BAR).sql(query).to_arrow_reader(n_rows):
             yield [column.to_numpy(zero_copy_only=False) for column in batch.columns]
         cursor.close()
 
@@ -125,4 +132,5 @@ class Workspace:
             "autoload_known_extensions": False,
             "enable_external_file_cache": False,
         }
-        return self.cleanup.enter_context(duckdb.connect(config=settings))
+        database = self.cleanup.enter_context(duckdb.connect(config=settings))
+        return database.execute(_NO_PROGRESS_BAR)

@@ -31,6 +31,7 @@ def contents(matrix):
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 @pytest.mark.parametrize("spell", [int, "{:03}".format])
 def test_a_shuffled_log_is_the_summed_pivot_table(tmp_path, ending, spell):
+    (tmp_path := tmp_path / "it's [my] data*").mkdir()
     random = np.random.default_rng(0)
     log = pd.DataFrame({"user": random.integers(-5, 15, 300), "item": random.integers(0, 30, 300) ** 2})
     log = log.assign(item=log.item.map(spell), stars=random.integers(1, 9, 300) / 2, time=0)
@@ -63,6 +64,14 @@ def test_a_log_without_a_header(write):
 def test_bad_rows(write, row, message):
     with pytest.raises(InputError, match=message):
         dmvf.read_views(write("log.csv", f"user,item,stars\nu,a,5\n{row}\n"), value="stars", **LOG)
+
+
+@pytest.mark.parametrize("column", ["user", "item", "stars"])
+def test_a_null_in_parquet_is_found(tmp_path, column):
+    log = {"user": [1, 2], "item": [3, 4], "stars": [5.0, 6.0], column: [1, None]}
+    pd.DataFrame(log).convert_dtypes().to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(InputError, match=f"row 2, column '{column}'"):
+        dmvf.read_views(tmp_path / "log.parquet", value="stars", **LOG)
 
 
 def test_a_budget_too_small_to_sort_in(write):
