@@ -132,7 +132,7 @@ def test_new_data_that_does_not_match(model):
         model.transform(frame)
     model.fit({"a": frame})
     for new, message in [
-        (frame.iloc[:, 1:], "29 columns, but had 30"),
+        (frame.iloc[:, 1:], "has 29 features, but .* is expecting 30"),
         (frame.iloc[:, ::-1], "'f29', but was 'f0'"),
         ([frame, frame], "1 views, and 2"),
         ({"b": frame}, r"\['a'\], not \['b'\]"),
@@ -145,5 +145,5 @@ def test_new_data_that_does_not_match(model):
 @each_method
 def test_rows_with_ids_are_never_paired_by_position(name):
     first, second = (pd.DataFrame(x, index=[f"item {i}" for i in range(60)]) for x in lce_case()[:2])
-    with pytest.raises(InputError, match="Row 0 is 'item 0'.*but 'item 59'"):
+    with pytest.raises(InputError, match=r"Row 0 is 'item 0'.*but 'item 59'"):
         FITS[name](first, second[::-1])

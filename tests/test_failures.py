@@ -85,9 +85,9 @@ def small_disk(tmp_path):
 @pytest.mark.parametrize("full", ["checkpoint", "scratch"])
 @pytest.mark.parametrize("kind", [dmvf.LCE, dmvf.DeepMVC])
 def test_a_full_disk_is_named_and_the_checkpoint_resumes(kind, full, small_disk, tmp_path, monkeypatch):
-    def fill_disk(self, done, objective):
+    def fill_disk(self, done, objective, name="filler"):
         if done == 3:
-            (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free))
+            (small_disk / name).write_bytes(bytes(shutil.disk_usage(small_disk).free))
 
     settings = {"max_iter": 6, "tol": 0, "random_state": 0}
     places = {"checkpoint": small_disk / "saved", "work_dir": small_disk if full == "scratch" else tmp_path}
@@ -97,11 +97,13 @@ def test_a_full_disk_is_named_and_the_checkpoint_resumes(kind, full, small_disk,
             patch.setattr("dmvf.algorithms.progress.Progress.advance", fill_disk)
             with pytest.raises(errors.StorageError, match=f"{small_disk}.*disk is full"):
                 kind(3, **settings, **places).fit(lce_case()[0])
+        fill_disk(None, 3, None, "more")
         with pytest.raises(errors.StorageError, match="disk is full"):
             expected.save(small_disk / "model")
-        assert sorted(os.listdir(small_disk)) == ["filler", "saved"]
+        assert sorted(os.listdir(small_disk)) == ["filler", "more", "saved"]
         assert dmvf.inspect(small_disk / "saved", verify=True)["n_iter"] == 2
         (small_disk / "filler").unlink()
+        (small_disk / "more").unlink()
         resumed = kind(3, **settings, **places).fit(lce_case()[0])
     assert resumed.objective_history_.tobytes() == expected.objective_history_.tobytes()
 
@@ -123,7 +125,8 @@ def test_everything_on_s3_and_no_secret_anywhere(s3, dask_processes, tmp_path):
         assert "resuming" in log
         assert secret not in log
         trials.assert_identical(f"{s3}/{method}", tmp_path / method)
-    assert files.names_in(s3) == [f"{m}{end}" for m in ("deepmvc", "lce") for end in ("", "0.zarr", "1.zarr")]
+    left = {path.split("/")[1] for path in files.filesystem(s3).find(s3)}
+    assert left == {f"{method}{end}" for method in ("deepmvc", "lce") for end in ("", "0.zarr", "1.zarr")}
     assert not any(secret.encode() in files.read(f"s3://{path}") for path in files.filesystem(s3).find(f"{s3}/lce"))
     files.remove(f"{s3}/lce0.zarr/data/c.0")
     with pytest.raises(errors.DamagedStoreError, match=r"data/c\.0 is missing"):

@@ -46,10 +46,13 @@ def test_save_and_load(model, form, tmp_path):
 
 
 def test_a_model_can_replace_the_store_that_it_was_loaded_from(model, tmp_path):
-    model.fit(dmvf.write_matrix(CONTENT, tmp_path / "x"), INTERACTIONS).save(tmp_path / "model")
+    with in_blocks(25):
+        model.fit(dmvf.write_matrix(CONTENT, tmp_path / "x"), INTERACTIONS).save(tmp_path / "model")
     with pytest.raises(FileExistsError):
         model.save(tmp_path / "model")
-    dmvf.load(tmp_path / "model").save(tmp_path / "model", overwrite=True)
+    loaded = dmvf.load(tmp_path / "model")
+    loaded.save(tmp_path / "model", overwrite=True)
+    assert_same_fit(loaded, model)
     assert_same_fit(dmvf.load(tmp_path / "model"), model)
     with pytest.raises(errors.InputError, match="not a dmvf model"):
         dmvf.load(tmp_path / "x")

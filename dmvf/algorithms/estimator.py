@@ -1,12 +1,13 @@
 """What both estimators share: settings, checkpoints, per-sample results, saving and loading."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import TransformerTags
 
 from dmvf import __version__
 from dmvf.algorithms.iteration import Outcome, Solver, State, Stopping, minimize
@@ -14,7 +15,7 @@ from dmvf.algorithms.parameters import dtype_name, require_choice, require_integ
 from dmvf.algorithms.progress import Progress
 from dmvf.algorithms.signals import exit_on_sigterm
 from dmvf.engine.engine import Engine, Rows, as_dask
-from dmvf.engine.views import name_views
+from dmvf.engine.views import is_named, name_views
 from dmvf.errors import InputError
 from dmvf.storage import claims, files
 from dmvf.storage.bundles import write_bundle
@@ -53,6 +54,12 @@ class Estimator(BaseEstimator):
     work_dir: files.Location | None
     checkpoint: files.Location | None
     verbose: int
+    fit: Callable[..., Any]
+    transform: Callable[..., Any]
+
+    def fit_transform(self, views: Any, y: Any = None) -> Any:
+        """Fit, and transform the same samples."""
+        return self.fit(views).transform(views)
 
     def save(self, path: files.Location, *, overwrite: bool = False) -> None:
         """Write the fitted model as a Zarr group, without pickle. It appears whole or not at all.
@@ -98,6 +105,7 @@ class Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -156,7 +164,7 @@ class Estimator(BaseEstimator):
         self.feature_names_ = [None if matrix.column_ids is None else matrix.column_ids[:] for matrix in opened]
         if (row_ids := next((m.row_ids for m in opened if m.row_ids is not None), None)) is not None:
             per_sample["row_ids_"] = row_ids
-        self.view_names_ = [str(name) for name in views] if isinstance(views, Mapping) else None
+        self.view_names_ = [str(name) for name in views] if is_named(views) else None
         self.view_widths_ = [matrix.shape[1] for matrix in opened]
         self._fit_parameters, self._lazy = self._plain_parameters(), lazy
         self._per_sample = {name: rows if lazy else rows[:] for name, rows in per_sample.items()}
@@ -168,7 +176,7 @@ class Estimator(BaseEstimator):
     def _open_new(self, engine: Engine, views: Any, noun: str) -> list[Matrix]:
         """Open new samples' views, in the order of the fit, and check their columns."""
         self._require_fitted()
-        if isinstance(views, Mapping) and self.view_names_ is not None:
+        if is_named(views) and self.view_names_ is not None:
             given = {str(name): view for name, view in views.items()}
             if sorted(given) != sorted(self.view_names_):
                 raise InputError(
@@ -184,7 +192,10 @@ class Estimator(BaseEstimator):
         for matrix, width, names in zip(matrices, self.view_widths_, self.feature_names_, strict=True):
             if matrix.shape[1] != width:
                 mend = "It looks transposed." if len(matrix) == width else "Give it the same columns, in order."
-                raise InputError(f"{matrix.name} has {matrix.shape[1]} columns, but had {width} in the fit. {mend}")
+                raise InputError(
+                    f"In {matrix.name}, X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{width} features as input. {mend}"
+                )
             if (
                 names is not None
                 and matrix.column_ids is not None

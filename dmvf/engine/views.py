@@ -45,14 +45,19 @@ def name_views(views: Any, noun: str) -> dict[str, Any]:
         return {noun: views}
     if not len(views):
         raise InputError(f"There is no {noun}: the list is empty. Pass at least one matrix.")
-    keys = views.items() if isinstance(views, Mapping) else enumerate(views)
+    keys = views.items() if is_named(views) else enumerate(views)
     return {f"{noun} {key!r}": view for key, view in keys}
+
+
+def is_named(views: Any) -> bool:
+    """Tell a dict of matrices from SciPy's `dok_array`, which is a dict too."""
+    return isinstance(views, Mapping) and not hasattr(views, "shape")
 
 
 def is_several(views: Any) -> bool:
     """Tell a collection of matrices from one matrix written as a list of rows."""
     if not isinstance(views, list | tuple):
-        return isinstance(views, Mapping)
+        return is_named(views)
     if not views or isinstance(views[0], str | os.PathLike):
         return True
     first = views[0]
@@ -65,7 +70,8 @@ def require_same_rows(shapes: Mapping[str, tuple[int, ...]]) -> None:
     (first, (n_rows, n_columns)), *_ = shapes.items()
     for name, shape in shapes.items():
         if 0 in shape:
-            raise InputError(f"{name} is empty, with shape {shape}. It needs at least one sample and one feature.")
+            lacking = "sample(s)" if shape[0] == 0 else "feature(s)"
+            raise InputError(f"{name} is empty: it has 0 {lacking} (shape={shape}) while a minimum of 1 is required.")
         if shape[0] != n_rows:
             if n_rows == shape[1] or n_columns in shape:
                 suspect = name if n_rows == shape[1] else first if n_columns == shape[0] else "each"

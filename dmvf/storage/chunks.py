@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dmvf.storage import files, metadata
+from dmvf.storage.scratch import is_scratch
 
 CHUNK_BYTES = 2 << 20
 
@@ -81,6 +82,20 @@ class ChunkedArray:
         }
         metadata.write(self.url, node, {"kind": "array", **record})
 
+    def copy_to(self, url: str) -> "ChunkedArray":
+        """Copy chunk by chunk. A scratch array is about to be dropped, so the copy may share its files."""
+        copy, indices = (
+            ChunkedArray(url, self.shape, self.dtype, self.chunk_rows),
+            range(-(-len(self) // self.chunk_rows)),
+        )
+        sources, targets = ([array._chunk_url(index) for index in indices] for array in (self, copy))
+        files.make_folder(url)
+        if self.nbytes and not (is_scratch(self.url.rpartition("/")[0]) and files.duplicate(sources, targets)):
+            for source, target in zip(sources, targets, strict=True):
+                files.write_checked(target, files.read_checked(source))
+        copy.write_metadata()
+        return copy
+
     def _chunk_url(self, index: int) -> str:
         return f"{self.url}/c.{index}" + ".0" * (self.ndim - 1)
 
@@ -136,6 +151,8 @@ class ArrayWriter:
 
 def write_array(url: str, array: Any) -> ChunkedArray:
     """Stream any array that can be sliced by rows."""
+    if isinstance(array, ChunkedArray):
+        return array.copy_to(url)
     writer = ArrayWriter(url, array.shape[1:], array.dtype)
     step = 8 * rows_per_chunk(array.shape[1:], array.dtype)
     for start in range(0, array.shape[0], step):

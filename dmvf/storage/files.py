@@ -7,7 +7,7 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -152,6 +152,23 @@ def read_checked(url: str, out: np.ndarray | None = None) -> np.ndarray:
     if crc32c.crc32c(target.data) != int.from_bytes(trailer, "little"):
         raise damaged(url, "fails its checksum")
     return target
+
+
+def duplicate(sources: Sequence[str], targets: Sequence[str]) -> bool:
+    """Copy files without moving their bytes through this process, if both places allow it.
+
+    On disk the copies are hard links, which is safe because no file is ever changed once written.
+    """
+    if is_local(sources[0]) and is_local(targets[0]):
+        with suppress(OSError):  # Another file system, or one without links.
+            for source, target in zip(sources, targets, strict=True):
+                os.link(source, target)
+            return True
+    elif filesystem(sources[0]) is filesystem(targets[0]):
+        with writing(targets[0]):
+            filesystem(targets[0]).copy(list(sources), list(targets))
+        return True
+    return False
 
 
 def damaged(url: str, problem: str) -> DamagedStoreError:

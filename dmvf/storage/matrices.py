@@ -176,10 +176,11 @@ def require_matrix(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
     if len(shape) != 2:
         raise InputError(
             f"{name} has shape {shape}, but a matrix needs two dimensions: samples in rows, features in columns. "
-            "Reshape it, with reshape(-1, 1) for one feature or reshape(1, -1) for one sample."
+            "Reshape your data with reshape(-1, 1) for one feature or reshape(1, -1) for one sample."
         )
     if dtype.kind not in "biuf":
-        raise InputError(f"{name} holds values of type {dtype}. Convert them to real numbers.")
+        kind = "Complex" if dtype.kind == "c" else "Such"
+        raise InputError(f"{name} holds values of type {dtype}. {kind} data not supported: convert it to real numbers.")
     if shape[1] > MAX_COLUMNS:
         raise InputError(f"{name} has {shape[1]} columns; the limit is {MAX_COLUMNS}. Drop the unused ones.")
 

@@ -40,9 +40,8 @@ def as_matrix(source: Any, name: str) -> Matrix:
         url = files.locate(source)
         return _open_store(url, f"{name} ({url})")
     if _is_instance(source, "zarr", "Array") or _is_instance(source, "zarr", "Group"):
-        if _is_instance(source.store, "zarr.storage", "LocalStore"):
-            return as_matrix(source.store.root / source.path, name)
-        return _wrap_zarr(source, None, name)
+        url = _location_of(source)
+        return _wrap_zarr(source, None, name) if url is None else as_matrix(url, name)
     if _is_instance(source, "pandas", "DataFrame"):
         return as_matrix(_frame_values(source, name), name).with_ids(*map(_frame_ids, source.axes))
     if scipy.sparse.issparse(source):
@@ -98,6 +97,20 @@ def _verify_own_sources(array: Any) -> None:
 def _is_instance(value: Any, module: str, class_name: str) -> bool:
     """Test the type without importing a library that the user has not."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], class_name))
+
+
+def _location_of(node: Any) -> str | None:
+    """Return where to open a Zarr node afresh, if it is on disk or is one of dmvf's own.
+
+    Other nodes stay on the driver: their stores may hold secrets, which must not travel with tasks.
+    """
+    if _is_instance(node.store, "zarr.storage", "LocalStore"):
+        return f"{node.store.root}/{node.path}"
+    if _is_instance(node.store, "zarr.storage", "FsspecStore"):
+        store = getattr(node.store.fs, "sync_fs", node.store.fs)
+        if "file" in store.protocol or "dmvf" in node.attrs:
+            return store.unstrip_protocol(f"{node.store.path}/{node.path}")
+    return None
 
 
 def _open_store(url: str, name: str) -> Matrix:
