@@ -1,79 +1,188 @@
-"""The exact cosine neighbour graph, block against block."""
+"""The cosine neighbour graph: find each row's nearest rows, then join them in both directions."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-import scipy.sparse
 
+from dmvf.algorithms import approximate
+from dmvf.algorithms.estimator import is_lazy
+from dmvf.algorithms.gathering import gather
+from dmvf.algorithms.parameters import dtype_name, require_choice, require_integer
+from dmvf.algorithms.ranking import TILE_BYTES, Best, Queries, join_dense, join_sparse
+from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, by_group
+from dmvf.algorithms.survey import survey
+from dmvf.algorithms.tfidf import learn_idf, weigh
 from dmvf.engine.engine import Engine
-from dmvf.engine.views import Views
+from dmvf.engine.plan import Needs
+from dmvf.engine.views import Views, choose_dtype, name_views
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import Block, Csr, slices
-from dmvf.kernels.graphs import add_sparse_similarities, keep_nearest
-from dmvf.kernels.products import transpose
+from dmvf.kernels.blocks import Csr, offsets_of, slices
+from dmvf.storage.files import Location
+from dmvf.storage.matrices import MAX_COLUMNS, Matrix
 
-# The search compares every pair of rows.
-MAX_EXACT_ROWS = 250_000
-_TILE_VALUES = 1 << 19
-
-
-def require_searchable(n_rows: int) -> None:
-    if n_rows > MAX_EXACT_ROWS:
-        raise InputError(
-            f"The exact neighbour graph compares all pairs of items, so it is limited to {MAX_EXACT_ROWS:,}; "
-            f"there are {n_rows:,}. Pass a graph, or set graph_weight=0."
-        )
+METHODS = ("auto", "exact", "approximate")
+MAX_NEIGHBORS = 1000
+# The exact search compares every pair of rows. Up to the first size, that costs less than a few iterations of LCE.
+AUTO_EXACT_ROWS, MAX_EXACT_ROWS = 8192, 250_000
+_GROUP_EDGES = 1 << 18
+_EDGE_BYTES = 24
 
 
-def search_bytes(n_rows: int, n_neighbors: int) -> int:
-    """Return the driver's memory for making the graph symmetric."""
-    return 100 * n_rows * n_neighbors
+def neighbor_graph(
+    content: Any,
+    n_neighbors: int = 1,
+    *,
+    weighted: bool = False,
+    method: str = "auto",
+    preprocess: str | None = "auto",
+    dtype: Any = None,
+    max_memory: str | int | None = None,
+    n_jobs: int | None = None,
+    work_dir: Location | None = None,
+) -> Any:
+    """Join each item to its `n_neighbors` nearest by cosine, in both directions and never to itself.
 
+    Only items with a positive cosine are joined, so an empty item has no edges. Ties go to the lower row.
 
-def neighbor_graph(engine: Engine, views: Views, n_neighbors: int) -> scipy.sparse.csr_array:
-    """Join each row to its nearest rows by cosine, with weight 1, in both directions.
+    Parameters
+    ----------
+    content : (items, features), or a list or dict of such matrices
+    weighted : bool
+        Give an edge its cosine, not 1.
+    method : "auto", "exact" or "approximate"
+        "auto" is exact up to 8,192 items. "exact" compares all pairs, and is limited to 250,000.
+    preprocess : "auto" or None
+        "auto" weighs counts as `LCE` does. None compares the rows as given, and allows negative values.
+    dtype, max_memory, n_jobs, work_dir
+        As for `LCE`.
 
-    Ties go to the lower row. Rows that share no feature are never joined, so an empty row has no edges.
+    Returns
+    -------
+    A SciPy `csr_array` if the content is in memory. Otherwise a lazy matrix in `work_dir`, which lasts as long as
+    the object does; `dmvf.write_matrix` keeps it.
     """
-    plan = engine.plan
-    slots = plan.n_threads * max(plan.n_workers, 1)
-    search = partial(_search, views, min(n_neighbors, max(views.n_rows - 1, 1)), plan.block_rows)
-    nearest = np.concatenate(engine.collect(search, group_rows=max(-(-views.n_rows // slots), 1024)))
-    rows, ranks = np.nonzero(nearest >= 0)
-    edges = (np.ones(len(rows), views.dtype), (rows, nearest[rows, ranks]))
-    graph = scipy.sparse.csr_array(edges, shape=(views.n_rows, views.n_rows))
-    return graph.maximum(graph.T).tocsr()
+    require_integer("n_neighbors", n_neighbors, 1, MAX_NEIGHBORS)
+    require_choice("method", method, METHODS)
+    require_choice("preprocess", preprocess, ["auto", None])
+    require_choice("dtype", dtype_name(dtype), [None, "float32", "float64"])
+    with Engine(max_memory, n_jobs, work_dir) as engine:
+        matrices = engine.open(name_views(content, "content"))
+        if method == "exact" and len(matrices[0]) > MAX_EXACT_ROWS:
+            raise InputError(
+                f"The exact search compares all pairs of items, so it is limited to {MAX_EXACT_ROWS:,}; there are "
+                f'{len(matrices[0]):,}. Use method="approximate".'
+            )
+        dtype = choose_dtype(dtype, matrices)
+        needs = Needs(
+            row_bytes=0, sample_bytes=0, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=1000, weighted=True
+        )
+        engine.make_plan(matrices, dtype, with_search(needs, matrices, n_neighbors))
+        views = Views(engine.prepare(matrices), dtype)
+        survey(engine, views, non_negative=preprocess is not None, with_digest=False)
+        views = weigh(views, None if preprocess is None else learn_idf(engine, views))
+        graph = build_graph(engine, views, n_neighbors, approximate.THOROUGH, method, weighted)
+    if not is_lazy(matrices):
+        return graph[:]
+    ids = next((matrix.row_ids for matrix in matrices if matrix.row_ids is not None), None)
+    return graph.with_ids(ids, ids)
 
 
-def _search(views: Views, n_neighbors: int, block_rows: int, group: slice) -> np.ndarray:
-    best = np.zeros((group.stop - group.start, n_neighbors), views.dtype)
-    nearest = np.full(best.shape, -1, np.int32)
-    for candidates in slices(views.n_rows, block_rows):
-        blocks = views.read(candidates)
-        # A row's own length does not change the order of its neighbours.
-        lengths = np.sqrt(sum(map(_squared_lengths, blocks)))
-        scales = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0).astype(views.dtype)
-        turned = [transpose(block) if isinstance(block, Csr) else block.T for block in blocks]
-        for part in slices(len(best), block_rows):
-            queries = views.read(slice(group.start + part.start, group.start + part.stop))
-            for tile in slices(len(queries[0]), max(_TILE_VALUES // len(scales), 1)):
-                products = np.zeros((tile.stop - tile.start, len(scales)), views.dtype)
-                for query, other in zip(queries, turned, strict=True):
-                    _add_similarities(products, query[tile], other)
-                first_row = group.start + part.start + tile.start
-                keep_nearest(products, scales, first_row, candidates.start, best[part][tile], nearest[part][tile])
-    return nearest
+def with_search(needs: Needs, content: Sequence[Matrix], n_neighbors: int) -> Needs:
+    """Add the needs of `build_graph`, which ends before the job's other passes begin."""
+    n_rows = len(content[0])
+    if n_rows > MAX_COLUMNS:
+        raise InputError(f"A graph is limited to {MAX_COLUMNS:,} items; there are {n_rows:,}. Set graph_weight=0.")
+    n_edges = n_rows * min(n_neighbors, n_rows)
+    n_values = sum(matrix.n_values for matrix in content) + 3 * n_edges
+    # A part, its postings or lists, and the messages that wait to be written.
+    part = 24 * min(n_values, approximate.PART_VALUES) + min(16 * n_values, 2 * BUFFER_BYTES)
+    search = part + min(TILE_BYTES, 24 * n_rows**2) + 24 * sum(matrix.shape[1] for matrix in content)
+    return replace(
+        needs,
+        row_bytes=max(needs.row_bytes, 64 * n_neighbors + 64),
+        sample_bytes=needs.sample_bytes + 2 * _EDGE_BYTES * n_edges // n_rows + 12,
+        temporary_bytes=max(needs.temporary_bytes, search - needs.total_bytes),
+        exchange_bytes=max(needs.exchange_bytes, approximate.scratch_bytes(8 * n_values)),
+        weighted=True,
+    )
 
 
-def _squared_lengths(block: Block) -> np.ndarray:
-    if isinstance(block, Csr):
-        return np.bincount(np.repeat(np.arange(len(block)), np.diff(block.indptr)), block.data**2, len(block))
-    return np.einsum("ij,ij->i", block, block, dtype=np.float64)
+def build_graph(
+    engine: Engine,
+    views: Views,
+    n_neighbors: int,
+    effort: approximate.Effort = approximate.QUICK,
+    method: str = "auto",
+    weighted: bool = False,
+) -> Matrix:
+    """Return the graph as a matrix that tasks can read."""
+    n_rows, n_neighbors = views.n_rows, min(n_neighbors, max(views.n_rows - 1, 1))
+    group_rows, n_bytes = _GROUP_EDGES // n_neighbors, 2 * _EDGE_BYTES * n_rows * n_neighbors
+    report = partial(_report, group_rows)
+    with Shuffle(engine, n_bytes) as found, Shuffle(engine, n_bytes) as edges:
+        if method == "exact" or (method == "auto" and n_rows <= AUTO_EXACT_ROWS):
+            blocks = slices(n_rows, engine.plan.block_rows)
+            found.send(partial(_search_exactly, views, blocks, n_neighbors, report), blocks)
+        else:
+            approximate.find_neighbours(engine, views, n_neighbors, effort, report, found)
+        edges.send(partial(_send_both_ways, group_rows), found.inboxes)
+
+        inboxes = {inbox.group: inbox for inbox in edges.inboxes}
+        groups = enumerate(slices(n_rows, group_rows))
+        parts = (_graph_rows(inboxes.get(group), rows, views, weighted) for group, rows in groups)
+        return gather(engine, parts, "the neighbour graph", engine.plan.results_in_memory)
 
 
-def _add_similarities(out: np.ndarray, left: Block, right: Block) -> None:
-    if isinstance(left, Csr) and isinstance(right, Csr):
-        add_sparse_similarities(out, (left.data, left.indices, left.indptr), (right.data, right.indices, right.indptr))
-    else:
-        assert isinstance(left, np.ndarray)
-        out += left @ right
+def _report(group_rows: int, rows: np.ndarray, scores: np.ndarray, nearest: np.ndarray) -> Iterator[Message]:
+    for group, places in by_group(rows // group_rows):
+        yield group, (rows[places], scores[places], nearest[places])
+
+
+def _search_exactly(
+    views: Views, blocks: Sequence[slice], n_neighbors: int, report: approximate.Report, rows: slice
+) -> Any:
+    queries, best = _unit_vectors(views, rows), Best(rows.stop - rows.start, n_neighbors + 1, views.dtype)
+    for others in blocks:
+        best.search(queries, _unit_vectors(views, others).as_candidates(), others.start)
+    numbers = np.arange(rows.start, rows.stop)
+    return report(numbers, *best.without(numbers))
+
+
+def _unit_vectors(views: Views, rows: slice) -> Queries:
+    """Join the dense views and the sparse ones, and give each whole row length 1."""
+    blocks, n_rows = views.read(rows), rows.stop - rows.start
+    dense = join_dense([np.zeros((n_rows, 0), views.dtype), *(b for b in blocks if not isinstance(b, Csr))])
+    sparse = join_sparse(parts) if (parts := [b for b in blocks if isinstance(b, Csr)]) else None
+    squares = np.einsum("ij,ij->i", dense, dense, dtype=float)
+    if sparse is not None:
+        owners = np.repeat(np.arange(n_rows), np.diff(sparse.indptr))
+        squares += np.bincount(owners, sparse.data**2, n_rows)
+    lengths = np.sqrt(np.where(squares > 0, squares, 1)).astype(views.dtype)
+    if sparse is not None:
+        sparse = replace(sparse, data=sparse.data / lengths[owners])
+    return Queries(dense / lengths[:, None], sparse)
+
+
+def _send_both_ways(group_rows: int, found: Inbox) -> Iterator[Message]:
+    rows, scores, nearest = found.read()
+    first = found.group * group_rows
+    best = Best(int(rows.max()) + 1 - first, scores.shape[1], scores.dtype)
+    best.merge(rows - first, scores, nearest)
+    places = np.nonzero(best.scores > 0)
+    ends, cosines = (first + places[0], best.numbers[places]), best.scores[places]
+    for sources, targets in ends, ends[::-1]:
+        for group, chosen in by_group(sources // group_rows):
+            yield group, (sources[chosen] << 32 | targets[chosen], cosines[chosen])
+
+
+def _graph_rows(edges: Inbox | None, rows: slice, views: Views, weighted: bool) -> Csr:
+    pairs, cosines = (np.zeros(0, np.int64), np.zeros(0)) if edges is None else edges.read()
+    pairs, places = np.unique(pairs, return_inverse=True)
+    # An edge found from both ends may have two roundings of its cosine.
+    weights = np.full(len(pairs), 0 if weighted else 1, views.dtype)
+    np.maximum.at(weights, places, np.minimum(cosines, 1).astype(views.dtype))
+    lengths = np.bincount((pairs >> 32) - rows.start, minlength=rows.stop - rows.start)
+    return Csr(weights, pairs.astype(np.int32), offsets_of(lengths), views.n_rows)
