@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.survey import read_checked
 from dmvf.engine.engine import Rows
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import padded_copy, padded_empty, padded_zeros, slices
@@ -135,14 +134,6 @@ def update_block(
     new_embedding[rows] = new[:, : problem.rank]
     moments.agreement += inner_product(new, projection)
     _add_moments(problem, blocks, new, moments)
-
-
-def fold_in_block(content: Views, projector: np.ndarray, embedding: Rows, rows: slice) -> None:
-    """w = max(0, x·projector)"""
-    folded = padded_zeros(rows.stop - rows.start, embedding.shape[1], content.dtype)
-    for block, columns in zip(read_checked(content, rows, True), column_ranges(content.widths), strict=True):
-        add_product(folded, block, projector[columns])
-    embedding[rows] = np.maximum(folded[:, : embedding.shape[1]], 0)
 
 
 def _step(

@@ -21,6 +21,8 @@ from dmvf.storage.matrices import Matrix
 
 # From a rough start, coordinate descent sets whole components to zero for good; multiplicative steps cannot.
 WARM_UP_ITERATIONS = 1
+# A random start is near a saddle point, where the objective hardly moves for the first few steps.
+MIN_ITERATIONS = {"mu": 2, "cd": 8}
 _JOB_VALUES = 1 << 19
 
 
@@ -121,8 +123,8 @@ class Solver:
         return Components(new, np.tensordot(weights, grams, 1), sum(map(np.trace, grams)))
 
 
-def fit_needs(views: Sequence[Matrix], rank: int, dtype: np.dtype, n_edges: int | None, extra_bytes: int) -> Needs:
-    """`n_edges` is None without a graph. `extra_bytes` is for what else the driver holds."""
+def fit_needs(views: Sequence[Matrix], rank: int, dtype: np.dtype, n_edges: int | None) -> Needs:
+    """`n_edges` is None without a graph."""
     row = padded_width(rank, dtype) * dtype.itemsize
     components, grams = sum(view.shape[1] for view in views) * row, 3 * 8 * rank**2
     # A dense block's product is a temporary as large as its view's components.
@@ -133,7 +135,7 @@ def fit_needs(views: Sequence[Matrix], rank: int, dtype: np.dtype, n_edges: int 
         shared_bytes=components + grams,
         total_bytes=components + grams,
         temporary_bytes=dense,
-        driver_bytes=components + components // 2 + extra_bytes,
+        driver_bytes=components + components // 2,
         rank=rank,
         row_work=2 * rank**2 + 20 * rank,
         exchange_bytes=(n_edges or 0) * (rank * dtype.itemsize + 4),

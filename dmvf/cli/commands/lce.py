@@ -19,9 +19,9 @@ OPTIONS = (
     Option("n_neighbors", int, 1, "neighbours of each item, when no graph is given"),
     Option("solver", str, "cd", "coordinate descent, or the authors' multiplicative updates", ["cd", "mu"]),
     Option("scoring", str, "auto", "how new items are scored", ["auto", "clipped"]),
-    Option("preprocess", word_or_none, None, "none uses the matrices as given"),
+    Option("preprocess", word_or_none, "auto", "auto weighs counts by tf-idf; none uses the matrices as given"),
     Option("max_iter", int, 200, "the most iterations"),
-    Option("tol", float, 1e-5, "stop when the objective moves by at most this share"),
+    Option("tol", float, 1e-4, "stop when the objective moves by at most this share"),
     Option("atol", float, 0.0, "stop when the objective moves by at most this much"),
     *SEED_AND_DTYPE,
 )

@@ -1,0 +1,136 @@
+"""Top-n lists against sorting the full matrix of scores."""
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics.pairwise import cosine_similarity
+
+import dmvf
+from dmvf.algorithms import ranking
+from dmvf.datasets import make_items
+from dmvf.errors import InputError
+from dmvf.lce import serving
+
+CONTENT, INTERACTIONS = make_items(120, 400, 50, 4, words_per_item=10, users_per_item=4)
+NEW = make_items(45, 400, 50, 4, words_per_item=10, part=1)[0]
+ITEMS, USERS, WORDS = ([f"{kind}{i}" for i in range(n)] for kind, n in [("item", 120), ("user", 50), ("word", 400)])
+
+
+@pytest.fixture(scope="module", params=["auto", "clipped"])
+def model(request):
+    return dmvf.LCE(6, scoring=request.param, random_state=0).fit(CONTENT, INTERACTIONS)
+
+
+@pytest.fixture(scope="module")
+def named(tmp_path_factory):
+    """A lazy model with IDs, as it is loaded from storage."""
+    folder = tmp_path_factory.mktemp("named")
+    content = dmvf.write_matrix(CONTENT, folder / "c.zarr", row_ids=ITEMS, column_ids=WORDS)
+    interactions = dmvf.write_matrix(INTERACTIONS, folder / "u.zarr", row_ids=ITEMS, column_ids=USERS)
+    dmvf.LCE(6, random_state=0).fit(content, interactions).save(folder / "model.zarr")
+    return dmvf.load(folder / "model.zarr")
+
+
+@pytest.fixture(params=["whole", "in pieces"])
+def any_pieces(request, monkeypatch):
+    if request.param == "in pieces":
+        monkeypatch.setattr(ranking, "_TILE_ROWS", 5)
+        monkeypatch.setattr(ranking, "_TILE_VALUES", 35)
+        monkeypatch.setattr(serving, "_VALUES_PER_PASS", 600)
+    with dask.config.set({"dmvf.block-rows": 13, "dmvf.in-memory": False} if request.param == "in pieces" else {}):
+        yield
+
+
+def assert_best(found, scores, n):
+    numbers, values = map(np.asarray, found)
+    assert_allclose(values, -np.sort(-scores, axis=1)[:, :n], atol=1e-6)
+    assert_allclose(np.take_along_axis(scores, numbers, axis=1), values, atol=1e-6)
+    assert all(len(set(row)) == n for row in numbers)
+
+
+@given(st.integers(1, 6), st.integers(1, 400), st.integers(1, 12), st.integers(0, 400), st.integers(0, 99))
+def test_lists_are_a_stable_sort_however_they_are_split(n_rows, n_columns, n, cut, seed):
+    scores = np.random.default_rng(seed).integers(-5, 5, (n_rows, n_columns)).astype(float)
+    left, right = (ranking.Best(n_rows, min(n, n_columns), float) for _ in range(2))
+    left.offer(slice(None), scores[:, :cut], 0)
+    right.offer(slice(None), scores[:, cut:], cut)
+    right += left
+    assert_array_equal(right.numbers, np.argsort(-scores, axis=1, kind="stable")[:, :n])
+
+
+def test_best_users(model, any_pieces):
+    assert_best(model.recommend_users(NEW, 7), model.predict(NEW), 7)
+    assert model.recommend_users(NEW[:1], 500)[0].shape == (1, 50)
+
+
+def test_best_new_items(model, any_pieces):
+    scores = model.predict(NEW).T
+    assert_best(model.recommend_items(content=NEW, n=7), scores, 7)
+    assert_best(model.recommend_items([9, 2, 9], NEW, 7), scores[[9, 2, 9]], 7)
+
+
+def test_best_known_items_with_and_without_those_seen(model, any_pieces):
+    scores = (model.embedding_ @ model.user_components_).T
+    assert_best(model.recommend_items(n=7), scores, 7)
+    scores[INTERACTIONS.toarray().T > 0] = -np.inf
+    assert_best(model.recommend_items(n=7, exclude=INTERACTIONS), scores, 7)
+    assert_best(model.recommend_items(3, n=7, exclude=INTERACTIONS.toarray()), scores[[3]], 7)
+
+
+def test_similar_items(model, any_pieces):
+    cosines = cosine_similarity(model.embedding_)
+    np.fill_diagonal(cosines, -np.inf)
+    assert_best(model.similar_items([77, 3, 100], n=5), cosines[[77, 3, 100]], 5)
+    assert_best(model.similar_items(content=NEW, n=5), cosine_similarity(model.transform(NEW), model.embedding_), 5)
+    assert model.similar_items(0, n=500)[0].shape == (1, 119)
+
+
+def test_results_use_the_stores_ids(named, tmp_path):
+    plain = dmvf.LCE(6, random_state=0).fit(CONTENT, INTERACTIONS)
+    stored = dmvf.write_matrix(NEW, tmp_path / "new.zarr", row_ids=np.arange(45) + 1000)
+    for new in NEW, stored:
+        assert_array_equal(np.asarray(named.recommend_users(new)[0]), np.take(USERS, plain.recommend_users(NEW)[0]))
+    assert_array_equal(named.recommend_items("user7")[0], np.take(ITEMS, plain.recommend_items(7)[0]))
+    assert_array_equal(named.recommend_items(["user7"], stored)[0], plain.recommend_items(7, NEW)[0] + 1000)
+    assert_array_equal(named.similar_items("item9")[0], np.take(ITEMS, plain.similar_items(9)[0]))
+
+
+def test_places_that_no_item_fills_are_marked(named):
+    seen = np.ones((120, 50))
+    seen[5] = 0
+    items, scores = named.recommend_items("user0", n=3, exclude=seen)
+    assert items.tolist() == [["item5", None, None]]
+    assert np.isneginf(scores[0, 1:]).all()
+
+
+def test_top_features_are_named(named):
+    for found, weights in zip(named.top_features(4), named.content_components_, strict=True):
+        assert list(found.items()) == [(WORDS[j], weights[j]) for j in np.argsort(-weights, kind="stable")[:4]]
+    views = {"a": pd.DataFrame({"x": [9.0, 0] * 9}), "b": np.array([[0, 0], [0, 9.0]] * 9)}
+    assert {name for top in dmvf.LCE(2, random_state=0).fit(views).top_features(1) for name in top} == {"a: x", "b: 1"}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.recommend_items(["user1", "nobody"]), "no user 'nobody'"),
+        (lambda m: m.similar_items(3), "no item '3'.*'item0'"),
+        (lambda m: m.similar_items(), "either items"),
+        (lambda m: m.recommend_users(NEW[:, 1:]), "399 columns, but had 400"),
+        (lambda m: m.recommend_users(pd.DataFrame(NEW.toarray(), columns=WORDS[::-1])), "'word399', but was 'word0'"),
+        (lambda m: m.recommend_users(NEW * np.nan), "NaN at row 0"),
+        (lambda m: m.recommend_users(NEW, 0), "n is 0"),
+        (lambda m: m.recommend_items(exclude=INTERACTIONS.T), r"\(120, 50\)"),
+        (lambda m: m.recommend_items(exclude=pd.DataFrame(np.eye(120, 50), ITEMS, USERS[::-1])), "'user49'"),
+        (lambda m: m.recommend_items(exclude=pd.DataFrame(np.eye(120, 50), ITEMS[::-1], USERS)), "'item119'"),
+        (lambda m: dmvf.LCE(2).fit(CONTENT).recommend_users(NEW), "no users"),
+        (lambda m: dmvf.LCE(2).fit(CONTENT, INTERACTIONS).recommend_items(-1), "no user '-1'.*0 to 49"),
+    ],
+)
+def test_bad_requests_name_the_cause(named, call, message):
+    with pytest.raises(InputError, match=message):
+        call(named)
