@@ -69,7 +69,7 @@ def traffic(folder: Path, n_rows: int) -> None:
                 plan = model.plan(*inputs)
                 *_, before, after = watch(model, inputs, lambda client=client: _counters(client))
                 measured = after - before
-                expected = _formulas(name, plan, n_workers)
+                expected = _formulas(name, plan, n_workers, inputs)
                 parts = zip(("tasks", "network MB", "file MB"), measured, expected, (1, 1e6, 1e6), strict=True)
                 listed = ", ".join(f"{what} {m / unit:.4g} (formula {e / unit:.4g})" for what, m, e, unit in parts)
                 print(f"{name}, {n_workers} workers, T = {len(plan.spans)}: {listed}")
@@ -86,15 +86,16 @@ def _counters(client: Any) -> np.ndarray:
     return np.sum(list(client.run(count).values()), axis=0)
 
 
-def _formulas(name: str, plan: Any, n_workers: int) -> tuple[int, int, int]:
+def _formulas(name: str, plan: Any, n_workers: int, inputs: list) -> tuple[int, int, int]:
     n, t = plan.n_rows, len(plan.spans)
+    arrays = [array for path in np.ravel(inputs) for array in dmvf.open_matrix(path).arrays]
+    read = plan.input_bytes + t * sum(min(array.nbytes, 2 << 20) for array in arrays)
     if name == "deepmvc":
-        total, shared = N_CLUSTERS * 256 * 8, 0  # Centres this small travel in the task graph.
-        return 2 * t - 1, t * total, plan.input_bytes + t * shared + n * (2 * 8 * 2 + 4)
+        return 2 * t - 1, t * N_CLUSTERS * 256 * 8, read + n * (2 * 8 * 2 + 4)
     row, edges, groups = RANK * 4, 2 * n, n_workers
     total = 50_000 * row
     exchange = 2 * (row + 4) * groups * n * (1 - np.exp(-edges / (groups * n)))
-    return 2 * t - 1 + 2 * (2 * groups - 1), t * total, plan.input_bytes + t * total + n * (6 * row + 8) + exchange
+    return 2 * t - 1 + 2 * (2 * groups - 1), t * total, read + t * total + n * (6 * row + 8) + exchange
 
 
 def long_run(folder: Path, n_rows: int) -> None:

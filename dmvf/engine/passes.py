@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import dask.threaded
 import numpy as np
+from dask.sizeof import sizeof
 from threadpoolctl import ThreadpoolController
 
 from dmvf.kernels.blocks import aligned_empty
@@ -98,7 +99,7 @@ def run_pass(work: Pass | ShippedPass, spans: Sequence[slice], **scheduling: Any
         pairs = zip(level[::2], level[1::2], strict=False)
         sums = [dask.delayed(add)(*pair, dask_key_name=(f"dmvf-sum-{token}", next(numbers))) for pair in pairs]
         level = sums + level[2 * len(sums) :]
-    return level[0].compute(optimize_graph=False, **scheduling)
+    return level[0].compute(optimize_graph=False, **scheduling).total
 
 
 def run_here(jobs: Sequence[Callable[[], Total]], n_threads: int) -> list[Total]:
@@ -123,12 +124,28 @@ def add_totals(left: Any, right: Any) -> Any:
     return left
 
 
+@dataclasses.dataclass
+class _Partial:
+    """A task's result. It tells Dask its true size, from which Dask places tasks and decides what to spill."""
+
+    total: Any
+
+    def __sizeof__(self) -> int:
+        return _size_of(self.total)
+
+
+def _size_of(total: Any) -> int:
+    if dataclasses.is_dataclass(total):
+        total = tuple(vars(total).values())
+    return sum(map(_size_of, total)) if isinstance(total, tuple) else sizeof(total)
+
+
 def _add_copies(left: Any, right: Any) -> Any:
     return add_totals(copy.deepcopy(left), right)
 
 
-def _run_span(work: Pass | ShippedPass, block_info: Any = None) -> Any:
-    return work.run(slice(*block_info[None]["array-location"][0]))
+def _run_span(work: Pass | ShippedPass, block_info: Any = None) -> _Partial:
+    return _Partial(work.run(slice(*block_info[None]["array-location"][0])))
 
 
 class _BlasLimit:

@@ -40,8 +40,8 @@ def as_matrix(source: Any, name: str) -> Matrix:
         url = files.locate(source)
         return _open_store(url, f"{name} ({url})")
     if _is_instance(source, "zarr", "Array") or _is_instance(source, "zarr", "Group"):
-        url = _location_of(source)
-        return _wrap_zarr(source, None, name) if url is None else as_matrix(url, name)
+        location = _location_of(source)
+        return _wrap_zarr(source, None, name) if location is None else as_matrix(location, name)
     if _is_instance(source, "pandas", "DataFrame"):
         return as_matrix(_frame_values(source, name), name).with_ids(*map(_frame_ids, source.axes))
     if scipy.sparse.issparse(source):
