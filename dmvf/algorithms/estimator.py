@@ -1,5 +1,6 @@
 """What both estimators share: settings, checkpoints, per-sample results, saving and loading."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
@@ -11,10 +12,11 @@ from sklearn.utils import TransformerTags
 
 from dmvf import __version__
 from dmvf.algorithms.iteration import Outcome, Solver, State, Stopping, minimize
-from dmvf.algorithms.parameters import dtype_name, require_choice, require_integer, require_number
+from dmvf.algorithms.parameters import draw_seed, dtype_name, require_choice, require_integer, require_number
 from dmvf.algorithms.progress import Progress
 from dmvf.algorithms.signals import exit_on_sigterm
 from dmvf.engine.engine import Engine, Rows, as_dask
+from dmvf.engine.resources import find_resources
 from dmvf.engine.views import is_named, name_views
 from dmvf.errors import InputError
 from dmvf.storage import claims, files
@@ -78,6 +80,12 @@ class Estimator(BaseEstimator):
         }
         with publish(path, overwrite) as url:
             write_bundle(url, "model", record, arrays)
+
+    def check_parameters(self) -> None:
+        """Raise `InputError` now for a parameter that `fit` would refuse."""
+        self._check_parameters()
+        draw_seed(copy.deepcopy(self.random_state))
+        find_resources(self.max_memory, self.n_jobs, [])
 
     @classmethod
     def _from_bundle(cls, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
