@@ -71,6 +71,39 @@ def ndcg(scores: Any, relevance: Any) -> float:
     return float(total / n_items)
 
 
+def top_n_scores(recommended: Any, relevance: Any) -> dict[str, float]:
+    """Return the `ndcg`, `recall` and `map` of each user's list, as means over the users with a relevant item.
+
+    `recommended` is users × n, and holds distinct row numbers of `relevance`, best first; −1 is an empty place.
+    `relevance` is items × users, and every non-zero counts as 1. The discount is `1 / log2(rank + 1)`. Recall is
+    a share of all of a user's relevant items; NDCG and average precision, of what the best list of n would get.
+    """
+    recommended, (relevance, shape) = np.asarray(recommended), _sliceable(relevance, "relevance")
+    if len(shape) != 2 or recommended.ndim != 2 or len(recommended) != shape[1] or not recommended.size:
+        raise InputError(
+            f"recommended must be users × n and relevance items × users; got {recommended.shape} and {shape}."
+        )
+    if recommended.dtype.kind not in "iu" or recommended.max() >= shape[0]:
+        raise InputError(f"recommended must hold row numbers of relevance, from 0 to {shape[0] - 1}.")
+    hits, counts = np.zeros(recommended.shape, bool), np.zeros(shape[1], np.int64)
+    step = max(1, _SLICE_VALUES // shape[1])
+    for start in range(0, shape[0], step):
+        relevant = _read_numbers(relevance, slice(start, min(start + step, shape[0])), "relevance") != 0
+        counts += relevant.sum(axis=0)
+        users = np.flatnonzero(relevant.any(axis=0))
+        rows = recommended[users].astype(np.int64) - start
+        hits[users] |= (rows >= 0) & (rows < len(relevant)) & relevant[rows.clip(0, len(relevant) - 1), users[:, None]]
+    if not counts.any():
+        raise InputError("No user has a relevant item, so there is nothing to score. Hold out more items.")
+    hits, counts, ranks = hits[counts > 0], counts[counts > 0], np.arange(1, hits.shape[1] + 1)
+    discounts, possible = 1 / np.log2(ranks + 1), np.minimum(counts, len(ranks))
+    return {
+        "ndcg": float(np.mean(hits @ discounts / np.cumsum(discounts)[possible - 1])),
+        "recall": float(np.mean(hits.sum(axis=1) / counts)),
+        "map": float(np.mean((hits * hits.cumsum(axis=1, dtype=np.int32)) @ (1 / ranks) / possible)),
+    }
+
+
 def _accuracy(table: np.ndarray) -> float:
     return float(table[linear_sum_assignment(table, maximize=True)].sum() / table.sum())
 

@@ -27,6 +27,7 @@ METHODS = ("auto", "exact", "approximate")
 MAX_NEIGHBORS = 1000
 # The exact search compares every pair of rows. Up to the first size, that costs less than a few iterations of LCE.
 AUTO_EXACT_ROWS, MAX_EXACT_ROWS = 8192, 250_000
+SEARCH_ALONE = Needs(row_bytes=0, sample_bytes=0, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=1000)
 _GROUP_EDGES = 1 << 18
 _EDGE_BYTES = 24
 
@@ -76,10 +77,7 @@ def neighbor_graph(
                 f'{len(matrices[0]):,}. Use method="approximate".'
             )
         dtype = choose_dtype(dtype, matrices)
-        needs = Needs(
-            row_bytes=0, sample_bytes=0, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=1000, weighted=True
-        )
-        engine.make_plan(matrices, dtype, with_search(needs, matrices, n_neighbors))
+        engine.make_plan(matrices, dtype, with_search(SEARCH_ALONE, matrices, n_neighbors))
         views = Views(engine.prepare(matrices), dtype)
         survey(engine, views, non_negative=preprocess is not None, with_digest=False)
         views = weigh(views, None if preprocess is None else learn_idf(engine, views))

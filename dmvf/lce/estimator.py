@@ -25,7 +25,7 @@ from dmvf.kernels.products import by_columns_if_faster
 from dmvf.lce.blending import learn_scorer, with_blending
 from dmvf.lce.blocks import STEPS, Problem, column_ranges
 from dmvf.lce.inputs import Inputs, open_inputs, open_seen, open_start
-from dmvf.lce.naming import find_rows, name_features, name_rows
+from dmvf.lce.naming import find_rows, name_feature, name_rows
 from dmvf.lce.scoring import BlendedScorer, FoldIn, Scorer
 from dmvf.lce.serving import Service
 from dmvf.lce.solver import MIN_ITERATIONS, Solver, fit_needs
@@ -264,8 +264,8 @@ class LCE(Estimator):
                 scores, numbers = best.scores, best.numbers
             return name_rows(known.row_ids, numbers), scores
 
-    def top_features(self, n: int = 10) -> list[dict[Any, float]]:
-        """Return each component's `n` heaviest features, heaviest first, as names and their entries of Hs."""
+    def top_features(self, n: int = 10) -> list[list[dict[str, Any]]]:
+        """Return each component's `n` heaviest features, heaviest first, as dicts of view, feature and weight."""
         self._require_fitted()
         require_integer("n", n, 1, MAX_RECOMMENDATIONS)
         best = Best(self._fold_in.rank, n, self._fold_in.projector.dtype)
@@ -273,8 +273,8 @@ class LCE(Estimator):
             best.offer(slice(None), view, columns.start)
         naming = self.view_widths_, self.feature_names_, self.view_names_
         return [
-            dict(zip(name_features(columns[weights > 0], *naming), weights.tolist(), strict=False))
-            for weights, columns in zip(best.scores, best.numbers, strict=True)
+            [{**name_feature(j, *naming), "weight": w} for w, j in zip(weights, columns, strict=True) if w > 0]
+            for weights, columns in zip(best.scores.tolist(), best.numbers.tolist(), strict=True)
         ]
 
     def __sklearn_tags__(self) -> Any:

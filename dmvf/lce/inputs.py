@@ -10,7 +10,8 @@ import scipy.sparse
 from dmvf.engine.engine import Engine
 from dmvf.engine.views import choose_dtype, name_views, require_same_ids
 from dmvf.errors import InputError
-from dmvf.storage.ids import Ids, first_difference
+from dmvf.lce.naming import match_ids
+from dmvf.storage.ids import Ids
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.opening import as_matrix
 
@@ -58,25 +59,28 @@ def open_start(engine: Engine, init: Any, inputs: Inputs, rank: int) -> list[Mat
     return factors
 
 
-def open_seen(engine: Engine, seen: Any, items: Sequence[Matrix], n_users: int, user_ids: Ids | None) -> Matrix:
-    """Open the pairs of items and users that are not to be recommended."""
-    (opened,) = engine.open({"exclude": seen})
-    if opened.shape != (shape := (len(items[0]), n_users)):
+@dataclass(frozen=True)
+class Seen:
+    """Pairs of items and users that are not to be recommended."""
+
+    pairs: Matrix
+    columns: np.ndarray  # each of the model's users' column, or −1
+
+
+def open_seen(engine: Engine, seen: Any, items: Sequence[Matrix], n_users: int, user_ids: Ids | None) -> Seen:
+    (pairs,) = engine.open({"exclude": seen})
+    by_id = user_ids is not None and pairs.column_ids is not None
+    if len(pairs) != len(items[0]) or not (by_id or pairs.shape[1] == n_users):
         raise InputError(
-            f"{opened.name} has shape {opened.shape}. It needs a row for each item to choose from, and a column for "
-            f"each of the model's users: {shape}."
+            f"{pairs.name} has shape {pairs.shape}. It needs a row for each item to choose from, and a column for "
+            f"each of the model's users: {(len(items[0]), n_users)}."
         )
-    require_same_ids([*items, opened])
-    if (
-        user_ids is not None
-        and opened.column_ids is not None
-        and (odd := first_difference(user_ids, opened.column_ids))
-    ):
-        raise InputError(
-            f"Column {odd[0]} of {opened.name} is {odd[2]!r}, but the model's user there is {odd[1]!r}. "
-            "Give it the model's users, in order."
-        )
-    return opened
+    require_same_ids([*items, pairs])
+    if user_ids is None or pairs.column_ids is None:
+        return Seen(pairs, np.arange(n_users))
+    if (columns := match_ids(pairs.column_ids, user_ids[:])).max() < 0:
+        raise InputError(f"{pairs.name} has none of the model's users, who are named like {str(user_ids[:1][0])!r}.")
+    return Seen(pairs, columns)
 
 
 def _open_graph(engine: Engine, graph: Any, n_items: int) -> Matrix:

@@ -16,24 +16,27 @@ def find_rows(ids: Ids | None, length: int, wanted: Any, noun: str) -> np.ndarra
     if given.ndim != 1 or not len(given):
         raise InputError(f"{noun}s has shape {given.shape}. Pass one ID, or a list of them.")
     texts = as_ids(given)
-    rows = np.full(len(texts), -1)
+    rows = np.full(len(texts), -1) if ids is None else match_ids(ids, texts)
     if ids is None:
         for place, text in enumerate(texts):
             with suppress(ValueError, OverflowError):
                 rows[place] = int(text)
-    else:
-        import pyarrow.compute
-
-        keys, start = pyarrow.array(texts, pyarrow.string()), 0
-        for block in id_blocks(ids):
-            found = pyarrow.compute.index_in(keys, pyarrow.array(block).cast(pyarrow.string()))
-            places = found.fill_null(-1).to_numpy()
-            rows = np.where((rows < 0) & (places >= 0), start + places.astype(np.int64), rows)
-            start += len(block)
     if len(unknown := texts[(rows < 0) | (rows >= length)]):
         more = f", nor {len(unknown) - 1:,} more of those given" if len(unknown) > 1 else ""
         example = f"numbered from 0 to {length - 1}" if ids is None else f"named like {str(ids[:1][0])!r}"
         raise InputError(f"The model has no {noun} {unknown[0]!r}{more}. Its {noun}s are {example}.")
+    return rows
+
+
+def match_ids(ids: Ids, wanted: np.ndarray) -> np.ndarray:
+    """Return the first row of each wanted ID, or −1."""
+    import pyarrow.compute
+
+    keys, rows, start = pyarrow.array(wanted).cast(pyarrow.string()), np.full(len(wanted), -1), 0
+    for block in id_blocks(ids):
+        places = pyarrow.compute.index_in(keys, pyarrow.array(block).cast(pyarrow.string())).fill_null(-1).to_numpy()
+        rows = np.where((rows < 0) & (places >= 0), start + places.astype(np.int64), rows)
+        start += len(block)
     return rows
 
 
@@ -46,13 +49,10 @@ def name_rows(ids: Ids | None, rows: np.ndarray) -> np.ndarray:
     return names
 
 
-def name_features(
-    columns: np.ndarray, widths: Sequence[int], names: Sequence[np.ndarray | None], view_names: Sequence[str] | None
-) -> list[Any]:
-    """Name columns of the joined views. With several views, a name is "view: feature"."""
-    starts = np.cumsum([0, *widths])
-    found = []
-    for view, column in zip(np.searchsorted(starts, columns, "right") - 1, columns, strict=True):
-        (name,) = name_rows(names[view], np.array([column - starts[view]])).tolist()
-        found.append(name if len(widths) == 1 else f"{view_names[view] if view_names else view}: {name}")
-    return found
+def name_feature(
+    column: int, widths: Sequence[int], names: Sequence[np.ndarray | None], view_names: Sequence[str] | None
+) -> dict[str, Any]:
+    """Return the view and the feature that a column of the joined views is."""
+    view = int(np.searchsorted(np.cumsum(widths), column, "right"))
+    (name,) = name_rows(names[view], np.array([column - sum(widths[:view])])).tolist()
+    return {"view": view_names[view] if view_names else view, "feature": name}

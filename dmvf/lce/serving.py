@@ -18,6 +18,7 @@ from dmvf.engine.exchange import read_edges
 from dmvf.engine.plan import Needs
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import slices, to_dense
+from dmvf.lce.inputs import Seen
 from dmvf.lce.naming import name_rows
 from dmvf.lce.scoring import FoldIn, Scorer
 from dmvf.storage import files
@@ -77,7 +78,7 @@ class Service:
         return found, finish(scores, content)
 
     def best_items(
-        self, scorer: Scorer, items: Sequence[Matrix], seen: Matrix | None, users: np.ndarray, n: int, known: bool
+        self, scorer: Scorer, items: Sequence[Matrix], seen: Seen | None, users: np.ndarray, n: int, known: bool
     ) -> Best:
         """`items` is the embedding if they are `known`, and their content otherwise."""
         dense = scorer.users.dense
@@ -90,14 +91,15 @@ class Service:
             driver_bytes=needs.driver_bytes + 32 * len(users) * n,
             row_work=batch * dense.shape[1],
         )
-        views = self._prepare([*items, *([] if seen is None else [seen])], needs)
+        views = self._prepare([*items, *([] if seen is None else [seen.pairs])], needs)
         candidates = Views(views.matrices[: len(items)], views.dtype)
         # Tasks need the scorer's rule for items, but only this batch's users.
         best = Best(len(users), n, dense.dtype)
         for part in slices(len(users), batch):
             chosen = replace(scorer, users=scorer.users.take(users[part]))
             read = partial(_read_embedding if known else partial(_read_items, chosen), candidates)
-            step = partial(_offer_items, read, chosen.users, None if seen is None else views.matrices[-1], users[part])
+            hidden = None if seen is None else Seen(views.matrices[-1], seen.columns[users[part]])
+            step = partial(_offer_items, read, chosen.users, hidden)
             found = self.engine.map_reduce(step, partial(Best, part.stop - part.start, n, dense.dtype))
             best.scores[part], best.numbers[part] = found.scores, found.numbers
         return best
@@ -179,14 +181,13 @@ def _write_best_users(scorer: Scorer, content: Views, numbers: Rows, scores: Row
 
 
 def _offer_items(
-    read: Callable[[slice], Queries],
-    users: Candidates,
-    seen: Matrix | None,
-    wanted: np.ndarray,
-    rows: slice,
-    best: Best,
+    read: Callable[[slice], Queries], users: Candidates, seen: Seen | None, rows: slice, best: Best
 ) -> None:
-    hidden = None if seen is None else to_scipy(read_edges(seen, rows, np.dtype(float)))[:, wanted].tocsc()
+    hidden = None
+    if seen is not None:
+        pairs = to_scipy(read_edges(seen.pairs, rows, np.dtype(float)))
+        pairs.resize(pairs.shape[0], pairs.shape[1] + 1)  # Column −1 is empty.
+        hidden = pairs[:, seen.columns]
     for tile, columns, scores in score_tiles(read(rows), users):
         if hidden is not None:
             scores[hidden[tile, columns].nonzero()] = -np.inf

@@ -99,6 +99,13 @@ def test_results_use_the_stores_ids(named, tmp_path):
     assert_array_equal(named.similar_items("item9")[0], np.take(ITEMS, plain.similar_items(9)[0]))
 
 
+def test_excluded_users_are_matched_by_id(named):
+    items, _ = named.recommend_items(["user3", "user4"], n=2)
+    seen = pd.DataFrame(0, ITEMS, ["stranger", "user4"])
+    seen.loc[items[1, 0], "user4"] = seen.loc[items[0, 0], "stranger"] = 1
+    assert named.recommend_items(["user3", "user4"], n=1, exclude=seen)[0].tolist() == [[items[0, 0]], [items[1, 1]]]
+
+
 def test_places_that_no_item_fills_are_marked(named):
     seen = np.ones((120, 50))
     seen[5] = 0
@@ -109,9 +116,10 @@ def test_places_that_no_item_fills_are_marked(named):
 
 def test_top_features_are_named(named):
     for found, weights in zip(named.top_features(4), named.content_components_, strict=True):
-        assert list(found.items()) == [(WORDS[j], weights[j]) for j in np.argsort(-weights, kind="stable")[:4]]
+        assert found == [{"view": 0, "feature": WORDS[j], "weight": weights[j]} for j in np.argsort(-weights)[:4]]
     views = {"a": pd.DataFrame({"x": [9.0, 0] * 9}), "b": np.array([[0, 0], [0, 9.0]] * 9)}
-    assert {name for top in dmvf.LCE(2, random_state=0).fit(views).top_features(1) for name in top} == {"a: x", "b: 1"}
+    tops = dmvf.LCE(2, random_state=0).fit(views).top_features(1)
+    assert {(top["view"], top["feature"]) for (top,) in tops} == {("a", "x"), ("b", 1)}
 
 
 @pytest.mark.parametrize(
@@ -120,12 +128,12 @@ def test_top_features_are_named(named):
         (lambda m: m.recommend_items(["user1", "nobody"]), "no user 'nobody'"),
         (lambda m: m.similar_items(3), "no item '3'.*'item0'"),
         (lambda m: m.similar_items(), "either items"),
-        (lambda m: m.recommend_users(NEW[:, 1:]), "399 columns, but had 400"),
+        (lambda m: m.recommend_users(NEW[:, 1:]), "399.*400"),
         (lambda m: m.recommend_users(pd.DataFrame(NEW.toarray(), columns=WORDS[::-1])), "'word399', but was 'word0'"),
         (lambda m: m.recommend_users(NEW * np.nan), "NaN at row 0"),
         (lambda m: m.recommend_users(NEW, 0), "n is 0"),
         (lambda m: m.recommend_items(exclude=INTERACTIONS.T), r"\(120, 50\)"),
-        (lambda m: m.recommend_items(exclude=pd.DataFrame(np.eye(120, 50), ITEMS, USERS[::-1])), "'user49'"),
+        (lambda m: m.recommend_items(exclude=pd.DataFrame(np.eye(120, 50), ITEMS, WORDS[:50])), "none of the model's"),
         (lambda m: m.recommend_items(exclude=pd.DataFrame(np.eye(120, 50), ITEMS[::-1], USERS)), "'item119'"),
         (lambda m: dmvf.LCE(2).fit(CONTENT).recommend_users(NEW), "no users"),
         (lambda m: dmvf.LCE(2).fit(CONTENT, INTERACTIONS).recommend_items(-1), "no user '-1'.*0 to 49"),

@@ -11,6 +11,7 @@ from dmvf.cli.options import SEED_AND_DTYPE, Option, word_or_none
 from dmvf.cli.parser import Commands
 from dmvf.errors import InputError
 
+PREPROCESS = Option("preprocess", word_or_none, "auto", "auto weighs counts by tf-idf; none uses the matrices as given")
 OPTIONS = (
     Option("n_components", int, 100, "the rank"),
     Option("content_weight", float, 0.5, "α, the content's share of the error"),
@@ -19,7 +20,7 @@ OPTIONS = (
     Option("n_neighbors", int, 1, "neighbours of each item, when no graph is given"),
     Option("solver", str, "cd", "coordinate descent, or the authors' multiplicative updates", ["cd", "mu"]),
     Option("scoring", str, "auto", "how new items are scored", ["auto", "clipped"]),
-    Option("preprocess", word_or_none, "auto", "auto weighs counts by tf-idf; none uses the matrices as given"),
+    PREPROCESS,
     Option("max_iter", int, 200, "the most iterations"),
     Option("tol", float, 1e-4, "stop when the objective moves by at most this share"),
     Option("atol", float, 0.0, "stop when the objective moves by at most this much"),
@@ -31,11 +32,16 @@ def register(commands: Commands) -> None:
     register_method(commands, METHOD)
 
 
-def _add_inputs(parser: argparse.ArgumentParser) -> None:
+def add_content(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--content", action="append", required=True, metavar="PATH", help="items × features; may repeat"
     )
-    parser.add_argument("--interactions", metavar="PATH", help="items × users; without them, NMF of the content")
+
+
+def add_inputs(parser: argparse.ArgumentParser, needs_interactions: bool = False) -> None:
+    add_content(parser)
+    about = "items × users" + ("" if needs_interactions else "; without them, NMF of the content")
+    parser.add_argument("--interactions", required=needs_interactions, metavar="PATH", help=about)
     parser.add_argument("--graph", metavar="PATH", help="symmetric items × items (default: built from the content)")
 
 
@@ -44,10 +50,14 @@ def _input_paths(arguments: argparse.Namespace) -> list[str]:
 
 
 @contextmanager
-def _open_inputs(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+def open_matrices(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     single = {name: path for name in ("interactions", "graph") if (path := getattr(arguments, name))}
-    with open_inputs(arguments, arguments.content, *([path] for path in single.values())) as (content, *others):
-        inputs = {"content": content if len(content) > 1 else content[0]}
+    # Times are read like one more view, so that they come in the items' order.
+    times = [path] if (path := getattr(arguments, "times", None)) else []
+    groups = [*arguments.content, *times], *([path] for path in single.values())
+    with open_inputs(arguments, *groups) as (content, *others):
+        inputs = {"times": content.pop()} if times else {}
+        inputs["content"] = content if len(content) > 1 else content[0]
         for (name, path), found in zip(single.items(), others, strict=True):
             if len(found) != 1:
                 raise InputError(f"{path} holds {len(found)} matrices, but --{name} takes one. Store that one alone.")
@@ -55,4 +65,4 @@ def _open_inputs(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
         yield inputs
 
 
-METHOD = Method("LCE", "factorize items' content and interactions", OPTIONS, _add_inputs, _input_paths, _open_inputs)
+METHOD = Method("LCE", "factorize items' content and interactions", OPTIONS, add_inputs, _input_paths, open_matrices)

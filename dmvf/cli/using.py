@@ -1,0 +1,55 @@
+"""What the commands share that write a table of a saved model's results."""
+
+import argparse
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import dmvf
+from dmvf.cli import options
+from dmvf.cli.fitting import require_apart
+from dmvf.cli.inputs import _beside_output, add_reading
+from dmvf.cli.parser import Result
+from dmvf.errors import InputError
+
+BATCH_VALUES = 1 << 20
+
+
+def add_model_and_table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a saved model: a path or URL")
+    options.add_output(parser, "the table to write: .parquet or .csv")
+    add_reading(parser)
+    options.add_computing(parser)
+
+
+def computing_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"work_dir": _beside_output(arguments), **options.given(arguments, options.RESOURCES)}
+
+
+def load_model(arguments: argparse.Namespace, inputs: Sequence[str]) -> Any:
+    """Check the output, and load the model with this command's resources in place of the fit's."""
+    require_apart(arguments.output, [arguments.model, *inputs])
+    dmvf.check_table_path(arguments.output, overwrite=arguments.overwrite)
+    return dmvf.load(arguments.model).set_params(
+        **{"max_memory": None, "n_jobs": None, **computing_settings(arguments)}
+    )
+
+
+def require_lce(model: Any, path: str) -> None:
+    if not isinstance(model, dmvf.LCE):
+        raise InputError(f"{path} is a {type(model).__name__} model, and this command needs LCE. Try `dmvf predict`.")
+
+
+def row_ids_of(views: Sequence[Any]) -> Any:
+    return next((view.row_ids for view in views if view.row_ids is not None), None)
+
+
+def ids_at(ids: Any, start: int, count: int) -> Any:
+    """Samples without IDs are named by row number."""
+    import numpy as np
+
+    return np.arange(start, start + count) if ids is None else np.asarray(ids[start : start + count])
+
+
+def write_result(arguments: argparse.Namespace, batches: Iterable[Mapping[str, Any]]) -> Result:
+    n_rows = dmvf.write_table(batches, arguments.output, overwrite=arguments.overwrite)
+    return Result({"output": arguments.output, "n_rows": n_rows}, f"Saved {arguments.output}: {n_rows:,} rows.")

@@ -1,0 +1,133 @@
+"""Training and held-out items, apart and weighted, and the scores of a recommender on the latter."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dmvf import metrics
+from dmvf.algorithms.gathering import gather
+from dmvf.algorithms.graph import require_symmetric
+from dmvf.algorithms.ranking import TILE_BYTES, Best
+from dmvf.algorithms.survey import survey
+from dmvf.algorithms.tfidf import idf_of, weightings_of
+from dmvf.algorithms.weighting import Weighting, add_nonzero_counts
+from dmvf.engine.engine import Engine
+from dmvf.engine.plan import Needs
+from dmvf.engine.views import Views
+from dmvf.errors import InputError
+from dmvf.kernels.blocks import Block, Csr, cast, slices, take
+from dmvf.kernels.hashing import fingerprint
+from dmvf.lce.inputs import Inputs
+from dmvf.model_selection.splitting import PARTS
+from dmvf.storage.matrices import Matrix, from_scipy, to_scipy
+
+STREAMING = Needs(row_bytes=16, sample_bytes=16, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=16, weighted=True)
+_TILE_SCORES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Recommender:
+    score: Callable[[Sequence[Block]], np.ndarray]  # from some items' weighted content to items × users
+    nbytes: int  # what it holds
+    work: int  # multiply-adds for one item
+    temporary_bytes: int = 0
+
+
+class Holdout:
+    """Everything that is learned, from the weighting to which users exist, comes from the training items alone."""
+
+    def __init__(self, engine: Engine, inputs: Inputs, labels: np.ndarray, preprocess: str | None) -> None:
+        self.engine, self.dtype, self._inputs, self._labels = engine, inputs.dtype, inputs, labels
+        engine.make_plan(inputs.matrices, inputs.dtype, STREAMING)
+        ready = Views(engine.prepare(inputs.matrices), inputs.dtype)
+        summaries = survey(engine, ready, non_negative=True, with_digest=True)
+        if inputs.graph is not None:
+            require_symmetric(engine, ready.matrices[-1])
+        self.identities = {
+            n: s.identity(m.shape) for n, s, m in zip(inputs.names, summaries, ready.matrices, strict=True)
+        }
+        self.identities["split"] = f"{fingerprint(labels.astype(np.float32)[:, None] + 2, 0):016x}"
+
+        self.sizes = {name: int(np.sum(labels == index)) for index, name in enumerate(PARTS)}
+        counts = [np.zeros(view.shape[1], np.int64) for view in inputs.views]
+        for view, view_counts in zip(inputs.views, counts, strict=True):
+            for block in self._blocks(view, labels == 0):
+                add_nonzero_counts(view_counts, block)
+        self._users = np.flatnonzero(counts[-1])
+        if not len(self._users):
+            raise InputError("No training item has an interaction, so there is no user to recommend.")
+        self.user_counts = counts[-1][self._users]
+        self.row_values = sum(int(view_counts.sum()) for view_counts in counts[:-1]) / self.sizes["train"]
+        idf = [idf_of(view_counts, self.sizes["train"], self.dtype) for view_counts in counts[:-1]]
+        widths = [*map(len, idf), len(self._users)]
+        self._weightings = [None] * len(widths) if preprocess is None else weightings_of(idf, widths)
+
+        self.train = self.part("train")
+        self.graph = (
+            None if inputs.graph is None else self._copy(inputs.graph, labels == 0, np.flatnonzero(labels == 0))
+        )
+
+    def part(self, name: str, at_most: int | None = None) -> list[Matrix]:
+        """Return the content and then the interactions of a part's items, or of an even sample of them."""
+        chosen = self._labels == PARTS.index(name)
+        if at_most is not None:
+            rows = np.flatnonzero(chosen)
+            chosen[np.delete(rows, slice(None, None, -(-len(rows) // at_most)))] = False
+        columns = [*[None] * self._inputs.n_content, self._users]
+        views = zip(self._inputs.views, columns, self._weightings, strict=True)
+        return [self._copy(view, chosen, kept, weighting) for view, kept, weighting in views]
+
+    def ready(self, matrices: Sequence[Matrix], needs: Needs) -> Views:
+        self.engine.make_plan(matrices, self.dtype, needs)
+        return Views(self.engine.prepare(matrices), self.dtype)
+
+    def measure(self, recommender: Recommender, items: Sequence[Matrix], n: int) -> dict[str, float]:
+        """Rank the users for each of `items`, and keep the `n` best of them for each user."""
+        n_items, n_users = items[-1].shape
+        needs = replace(
+            STREAMING,
+            shared_bytes=recommender.nbytes,
+            total_bytes=16 * n_users * min(n, n_items),
+            row_work=recommender.work + 500 * n_users,
+            temporary_bytes=recommender.temporary_bytes
+            + TILE_BYTES
+            + 48 * min(n_items * n_users, max(_TILE_SCORES, n_users)),
+        )
+        step = partial(_rank_block, recommender, self.ready(items, needs))
+        ndcg, best = self.engine.map_reduce(step, partial(_no_rankings, n_users, min(n, n_items)))
+        top = metrics.top_n_scores(best.numbers, items[-1])
+        return {"ndcg": float(ndcg[0] / n_items), **{f"{name}@{n}": value for name, value in top.items()}}
+
+    def _blocks(self, matrix: Matrix, chosen: np.ndarray) -> Iterator[Block]:
+        start = 0
+        for block in matrix.stream():
+            yield cast(take(block, np.flatnonzero(chosen[start : start + len(block)])), self.dtype)
+            start += len(block)
+
+    def _copy(
+        self, matrix: Matrix, chosen: np.ndarray, columns: np.ndarray | None, weighting: Weighting | None = None
+    ) -> Matrix:
+        blocks = self._blocks(matrix, chosen)
+        blocks = blocks if columns is None else (_take_columns(block, columns) for block in blocks)
+        blocks = blocks if weighting is None else map(weighting.apply, blocks)
+        # Gathering in memory takes two copies at once, beside the caller's own.
+        fits = 8 * sum(m.nbytes for m in self._inputs.matrices) <= self.engine.resources.driver_memory // 2
+        return gather(self.engine, blocks, matrix.name, fits and self.engine.plan.results_in_memory)
+
+
+def _take_columns(block: Block, columns: np.ndarray) -> Block:
+    return from_scipy(to_scipy(block)[:, columns]) if isinstance(block, Csr) else block.take(columns, axis=1)
+
+
+def _no_rankings(n_users: int, n: int) -> tuple[np.ndarray, Best]:
+    return np.zeros(1), Best(n_users, n, np.float64)
+
+
+def _rank_block(recommender: Recommender, items: Views, rows: slice, total: tuple[np.ndarray, Best]) -> None:
+    (ndcg, best), (*content, relevance) = total, items.read(rows)
+    for tile in slices(len(relevance), max(_TILE_SCORES // relevance.shape[1], 1)):
+        scores = recommender.score([block[tile] for block in content])
+        ndcg += len(scores) * metrics.ndcg(scores, to_scipy(relevance[tile]))
+        best.offer(slice(None), scores.T.astype(np.float64, order="C"), rows.start + tile.start)
