@@ -12,23 +12,41 @@ from dmvf.kernels.products import product
 _TILE_BYTES = 2 << 20
 
 
-class Centres:
-    """Centres, of shape (clusters, features) in each view, prepared for blocks of `dtype`."""
+# For each view, a factor for each column, or None.
+Scales = Sequence[np.ndarray | None]
 
-    def __init__(self, centres: Sequence[np.ndarray], dtype: np.dtype, sizes: np.ndarray | None = None) -> None:
+
+class Centres:
+    """Centres, of shape (clusters, features) in each view, prepared for blocks of `dtype`.
+
+    With `scales`, distances are those between scaled rows and scaled centres, though neither is scaled.
+    """
+
+    def __init__(
+        self,
+        centres: Sequence[np.ndarray],
+        dtype: np.dtype,
+        sizes: np.ndarray | None = None,
+        scales: Scales | None = None,
+    ) -> None:
         self.values = [np.ascontiguousarray(view, dtype) for view in centres]
         self.n_clusters = len(centres[0])
-        self._norms = [np.einsum("ij,ij->i", view, view, dtype=float) for view in self.values]
+        self._scales = [None if view is None else view.astype(dtype) for view in scales or [None] * len(centres)]
         # ‖x − μ‖² = ‖x − m‖² + bias + x·direction. Taking m in the middle of the data keeps the terms small, so
         # data far from the origin loses little precision, and sparse rows need no centring.
         shares = np.full(self.n_clusters, 1 / self.n_clusters) if sizes is None else sizes / sizes.sum()
-        self._directions, biases = [], []
-        for view in self.values:
+        self._norms, self._directions, biases = [], [], []
+        for view, scale in zip(self.values, self._scales, strict=True):
+            squares = np.ones(view.shape[1]) if scale is None else scale.astype(float) ** 2
+            self._norms.append(np.einsum("ij,ij,j->i", view, view, squares))
             middle = shares @ view
-            directions = padded_copy(-2 * (view - middle).T, dtype)
+            offsets = view - middle
+            offsets *= -2 * squares
+            directions = padded_copy(offsets.T, dtype)
             rounded = directions[:, : self.n_clusters]
             self._directions.append(directions)
-            biases.append(np.einsum("ij,ij->j", rounded, rounded, dtype=float) / 4 - middle @ rounded)
+            inverses = 0.25 / np.where(squares > 0, squares, 1)
+            biases.append(np.einsum("ij,ij,i->j", rounded, rounded, inverses) - middle @ rounded)
         self._biases = np.array(biases)
 
     def nearest(self, blocks: Sequence[Block], weights: np.ndarray | None = None) -> np.ndarray:
@@ -39,18 +57,17 @@ class Centres:
         return labels
 
     def squared_residuals(self, view: int, block: Block, labels: np.ndarray) -> np.ndarray:
-        return clustering.squared_residuals(block, self.values[view], self._norms[view], labels)
+        return clustering.squared_residuals(block, self.values[view], self._scales[view], self._norms[view], labels)
 
-    def squared_distances(self, blocks: Sequence[Block]) -> np.ndarray:
-        """Return ‖x_vi − μ_vc‖², of shape (views, rows, clusters)."""
-        distances = self._products(blocks)[:, :, : self.n_clusters] + self._biases[:, None]
-        for view, block in enumerate(blocks):
-            # The constant of each row follows from its exact distance to its nearest centre.
-            nearest = distances[view].argmin(axis=1).astype(np.int32)
-            lowest = distances[view, np.arange(len(nearest)), nearest]
-            distances[view] -= lowest[:, None]
-            distances[view] += self.squared_residuals(view, block, nearest)[:, None]
-        return distances
+    def distances(self, blocks: Sequence[Block], weights: np.ndarray) -> np.ndarray:
+        """Return Σ_v weights[i, v]·‖x_vi − μ_vc‖, of shape (rows, clusters)."""
+        products, labels = self._products(blocks), np.empty(len(weights), np.int32)
+        # The constant of each row follows from its exact distance to a near centre.
+        clustering.cheapest(products, self._biases, weights, labels)
+        residuals = np.array([self.squared_residuals(view, block, labels) for view, block in enumerate(blocks)])
+        out = np.empty((len(labels), self.n_clusters))
+        clustering.sum_distances(products, self._biases, weights, labels, residuals, out)
+        return out
 
     def tiles(self, blocks: Sequence[Block]) -> list[slice]:
         """Split rows so that they stay in cache between the search and the sums."""
@@ -85,6 +102,10 @@ class ClusterSums:
         clustering.count(self.totals[view], self.sizes[view], labels, weights)
 
     def means(self) -> list[np.ndarray]:
-        """Return each view's weighted means; zero for an empty cluster."""
-        divisors = np.where(self.totals > 0, self.totals, 1)
-        return [sums / totals[:, None] for sums, totals in zip(self.sums, divisors, strict=True)]
+        """Return each view's weighted means. A cluster without rows in a view gets the mean of all its rows."""
+        means = []
+        for sums, totals in zip(self.sums, self.totals, strict=True):
+            means.append(sums / np.where(totals > 0, totals, 1)[:, None])
+            if totals.any() and not totals.all():
+                means[-1][totals == 0] = sums.sum(axis=0) / totals.sum()
+        return means

@@ -57,7 +57,7 @@ def add_nonzero_counts(counts: np.ndarray, block: Block) -> None:
     if isinstance(block, Csr):
         weighting.count_sparse(counts, block.data, block.indices)
     else:
-        counts += np.count_nonzero(block, axis=0)
+        weighting.count_dense(counts, block)
 
 
 def _zero_counts(widths: Sequence[int]) -> tuple[np.ndarray, ...]:

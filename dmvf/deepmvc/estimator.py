@@ -13,14 +13,18 @@ from dmvf.algorithms.centres import Centres
 from dmvf.algorithms.estimator import Estimator, finish, is_lazy
 from dmvf.algorithms.iteration import Stopping
 from dmvf.algorithms.parameters import draw_seed, require_choice, require_integer
-from dmvf.algorithms.survey import survey
-from dmvf.deepmvc import starts
-from dmvf.deepmvc.blocks import measure_block
+from dmvf.algorithms.progress import Progress
+from dmvf.deepmvc import sketch, starts
+from dmvf.deepmvc.dataset import Dataset
+from dmvf.deepmvc.features import top_features
+from dmvf.deepmvc.inputs import open_mask, prepare_samples
 from dmvf.deepmvc.layers import fit_layers
-from dmvf.deepmvc.solver import Solver, fit_needs
-from dmvf.engine.engine import Engine
-from dmvf.engine.plan import Needs, Plan
-from dmvf.engine.views import Views, choose_dtype, name_views
+from dmvf.deepmvc.needs import fit_needs, measuring_needs
+from dmvf.deepmvc.scoring import RESULT_TYPES, Scorer
+from dmvf.deepmvc.solver import Solver, State
+from dmvf.engine.engine import Engine, Rows
+from dmvf.engine.plan import Plan
+from dmvf.engine.views import choose_dtype, name_views
 from dmvf.errors import InputError
 from dmvf.storage.files import Location
 from dmvf.storage.matrices import Matrix
@@ -40,12 +44,13 @@ class DeepMVC(ClusterMixin, Estimator):
     n_clusters : int
     hidden_layer_sizes : sequence of int
         The widths between the features and the clusters. They shape `layers_` and the layer-wise start.
-    init : "auto", "kmeans", "layerwise" or labels of shape (samples,)
-        "kmeans" (and "auto") clusters all views side by side. "layerwise" is the authors' start.
+    init : "auto", "spectral", "kmeans", "layerwise" or labels of shape (samples,)
+        "spectral" clusters neighbour graphs of a sample. "auto" first looks for well-separated clusters.
+        "kmeans" clusters all views side by side. "layerwise" is the authors' start.
     residuals : "current" or "previous"
         The labels at which residuals are taken. The authors use "previous", with which the objective can rise.
-    preprocess : None
-        The views are used as given.
+    preprocess : "auto" or None
+        "auto" weighs counts by tf-idf and standardises other views. None uses the views as given.
     max_iter, tol
         Stop when the objective moves by at most `tol` of itself. With 0, run every iteration.
     random_state, dtype, max_memory, n_jobs, work_dir, checkpoint, verbose
@@ -53,16 +58,31 @@ class DeepMVC(ClusterMixin, Estimator):
 
     Attributes
     ----------
-    labels_ : (samples,)
-        A NumPy array if the input was in memory, and a Dask array otherwise.
-    cluster_centers_ : list of (clusters, features), one for each view
+    labels_, outlier_scores_, margins_ : (samples,)
+        As `score_new` describes them. NumPy arrays if the input was in memory, and Dask arrays otherwise.
+    cluster_sizes_ : (clusters,)
+    cluster_centers_, original_centers_ : list of (clusters, features), one for each view
+        In the weighted views, and in the units of the input.
     layers_ : list of [U_1, …, U_r], one for each view
-    view_weights_ : (views,)
-        a_v.
+    view_weights_, mean_residuals_ : (views,)
+        a_v, and the mean of e_vi.
+    view_kinds_, feature_scales_ : list, one for each view
+        "counts" and the columns' idf, "numbers" and their factors, or "given" and None.
     n_iter_, converged_, objective_history_
     """
 
-    _SAVED = (*Estimator._SAVED, "cluster_centers_", "view_weights_", "cluster_weights_")
+    _SAVED = (
+        *Estimator._SAVED,
+        "cluster_centers_",
+        "original_centers_",
+        "cluster_sizes_",
+        "cluster_weights_",
+        "view_weights_",
+        "mean_residuals_",
+        "view_kinds_",
+        "feature_scales_",
+    )
+    _PREPROCESSING = ("auto", None)
 
     def __init__(
         self,
@@ -71,7 +91,7 @@ class DeepMVC(ClusterMixin, Estimator):
         hidden_layer_sizes: Sequence[int] = (100, 50),
         init: Any = "auto",
         residuals: str = "current",
-        preprocess: str | None = None,
+        preprocess: str | None = "auto",
         max_iter: int = 100,
         tol: float = 1e-7,
         random_state: Any = None,
@@ -102,65 +122,79 @@ class DeepMVC(ClusterMixin, Estimator):
         return self._per_sample_result("labels_")
 
     @property
+    def outlier_scores_(self) -> Any:
+        return self._per_sample_result("outlier_scores_")
+
+    @property
+    def margins_(self) -> Any:
+        return self._per_sample_result("margins_")
+
+    @property
     def layers_(self) -> list[list[np.ndarray]]:
         # Worked out on demand: the first layer of a wide view can be far larger than its centres.
         self._require_fitted()
         sizes = self._fit_parameters["hidden_layer_sizes"]
         return [fit_layers(*view, sizes) for view in zip(self.cluster_centers_, self.cluster_weights_, strict=True)]
 
-    def plan(self, views: Any) -> Plan:
+    def plan(self, views: Any, *, mask: Any = None) -> Plan:
         """Return the memory, disk, passes and block sizes that `fit` would use."""
         self._check_parameters()
         with self._engine() as engine:
-            self._plan(engine, views)
+            self._plan(engine, views, mask)
             return engine.plan
 
-    def fit(self, views: Any, y: Any = None) -> Self:
-        """Cluster the samples. `views` is a (samples, features) matrix, or a list or dict of them; `y` is ignored."""
+    def fit(self, views: Any, y: Any = None, *, mask: Any = None) -> Self:
+        """Cluster the samples. `views` is a (samples, features) matrix, or a list or dict of them; `y` is ignored.
+
+        A sample lacks a view where its row is all NaN, or where `mask`, of shape (samples, views), is False.
+        """
         with self._fitting() as (engine, progress):
-            seed = draw_seed(self.random_state)
-            matrices, dtype = self._plan(engine, views)
-            identities, n_clusters = {}, int(self.n_clusters)
+            matrices, identities, labels = self._plan(engine, views, mask), {}, None
             if not isinstance(self.init, str):
-                labels, identities["init"] = starts.read_labels(engine, self.init, n_clusters)
-
-            progress.say(f"checking {engine.plan.n_rows:,} samples")
-            data = engine.keep(Views(engine.prepare(matrices), dtype))
-            summaries = survey(engine, data, non_negative=False, with_digest=self.checkpoint is not None)
-            for name, summary, matrix in zip(name_views(views, "view"), summaries, matrices, strict=True):
-                identities[name] = summary.identity(matrix.shape)
+                labels, identities["init"] = starts.read_labels(engine, self.init, int(self.n_clusters))
+            data = self._read(engine, matrices, mask is not None, progress)
+            for name, census, matrix in zip(name_views(views, "view"), data.census, matrices, strict=False):
+                identities[name] = census.summary.identity(matrix.shape)
             checkpoint = self._open_checkpoint(engine, identities)
-
-            def find_start() -> starts.Start:
-                progress.say("finding the first clusters")
-                if not isinstance(self.init, str):
-                    return starts.from_labels(engine, data, n_clusters, labels)
-                if self.init == "layerwise":
-                    return starts.layerwise(engine, data, n_clusters, self.hidden_layer_sizes, seed)
-                return starts.joint_kmeans(engine, data, n_clusters, seed)
-
-            solver = Solver(engine, data, n_clusters, self.residuals, find_start)
+            solver = Solver(data, int(self.n_clusters), self.residuals, partial(self._start, data, labels, progress))
             state = self._minimize(solver, Stopping(self.max_iter, self.tol), checkpoint, progress)
+            results = self._describe(data, state)
 
-        self.cluster_centers_, self.view_weights_ = state.centres, state.view_weights
-        self.cluster_weights_ = state.sums.totals * state.view_weights[:, None]
-        self._record_fit(views, matrices, is_lazy(matrices), labels_=state.assignment.labels)
-        if (found := np.count_nonzero(state.sums.sizes[0])) < n_clusters:
-            message = f"Only {found} of {n_clusters} clusters have samples. There may be too few distinct samples."
+        self._record_fit(views, matrices[: len(data.census)], is_lazy(matrices), **results)
+        if (found := np.count_nonzero(self.cluster_sizes_)) < self.n_clusters:
+            message = f"Only {found} of {self.n_clusters} clusters have samples. There may be too few distinct samples."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def fit_predict(self, views: Any, y: Any = None) -> Any:
+    def fit_predict(self, views: Any, y: Any = None, *, mask: Any = None) -> Any:
         """Fit, and return `labels_`."""
-        return self.fit(views).labels_
+        return self.fit(views, mask=mask).labels_
 
-    def transform(self, views: Any) -> Any:
-        """Return each sample's distance to each cluster, Σ_v a_v·‖x_v − μ_v‖, of shape (samples, clusters)."""
-        return self._measure(views, as_labels=False)
+    def transform(self, views: Any, *, mask: Any = None) -> Any:
+        """Return Σ_v a_v·‖x_v − μ_v‖ over the weighted views that a sample has, of shape (samples, clusters)."""
+        return self._measure(views, mask, ["distances"])["distances"]
 
-    def predict(self, views: Any) -> Any:
-        """Return each sample's nearest cluster by `transform`, which is where it adds least to the objective."""
-        return self._measure(views, as_labels=True)
+    def predict(self, views: Any, *, mask: Any = None) -> Any:
+        """Return each sample's nearest cluster by `transform`, or −1 if it has no view."""
+        return self._measure(views, mask, ["label"])["label"]
+
+    def score_new(self, views: Any, *, mask: Any = None) -> dict[str, Any]:
+        """Return each sample's `label`, `outlier_score` and `margin`, reading the views once.
+
+        The outlier score is the distance to the cluster over the mean such distance in the fit. The margin is 0
+        on the border with another cluster, and 1 at the centre. Both are NaN for a sample with no view.
+        """
+        return self._measure(views, mask, list(RESULT_TYPES))
+
+    def top_features(self, n: int = 10) -> list[list[dict[str, Any]]]:
+        """Return, for each cluster, the `n` features in which its weighted centre is furthest from the others'.
+
+        Each is a dict of `view`, `feature`, the signed `score`, and the `center` and `others` in the input's units.
+        """
+        self._require_fitted()
+        require_integer("n", n, 1)
+        names = zip(self.view_names_ or range(len(self.view_widths_)), self.feature_names_, strict=True)
+        return top_features(self.cluster_centers_, self.original_centers_, self.cluster_sizes_, dict(names), n)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -172,10 +206,26 @@ class DeepMVC(ClusterMixin, Estimator):
         for size in self.hidden_layer_sizes:
             require_integer("A hidden layer's size", size, 1, MAX_LAYER_SIZE)
         if isinstance(self.init, str | None):
-            require_choice("init", self.init, ["auto", "kmeans", "layerwise"])
+            require_choice("init", self.init, ["auto", "spectral", "kmeans", "layerwise"])
         require_choice("residuals", self.residuals, ["current", "previous"])
+        if self._start_name() == "spectral" and self.n_clusters > sketch.MAX_CLUSTERS:
+            raise InputError(
+                f'n_clusters is {self.n_clusters}, but init="spectral" is limited to {sketch.MAX_CLUSTERS}. '
+                'Use init="auto" or "kmeans".'
+            )
 
-    def _plan(self, engine: Engine, views: Any) -> tuple[list[Matrix], np.dtype]:
+    def _start_name(self) -> str:
+        if not isinstance(self.init, str):
+            return "labels"
+        return "kmeans" if self.init == "auto" and self.n_clusters > sketch.MAX_CLUSTERS else self.init
+
+    def _n_start_clusters(self, n_samples: int) -> int:
+        """Return the most clusters that the start makes."""
+        sizes = [*self.hidden_layer_sizes, self.n_clusters]
+        return int(min(sizes[0 if self._start_name() == "layerwise" else -1], n_samples))
+
+    def _plan(self, engine: Engine, views: Any, mask: Any) -> list[Matrix]:
+        """Return the opened views, and after them the mask if there is one."""
         matrices = engine.open(name_views(views, "view"))
         n_samples, dtype = len(matrices[0]), choose_dtype(self.dtype, matrices)
         if self.n_clusters > n_samples:
@@ -183,29 +233,71 @@ class DeepMVC(ClusterMixin, Estimator):
                 f"n_clusters is {self.n_clusters}, but {matrices[0].name} has only {n_samples} samples (rows). "
                 "Ask for fewer clusters, or transpose the views if their samples are in columns."
             )
-        n_start_clusters = 0
-        if isinstance(self.init, str):
-            first_layer = [*self.hidden_layer_sizes, self.n_clusters][0]
-            n_start_clusters = min(first_layer, n_samples) if self.init == "layerwise" else self.n_clusters
-        engine.make_plan(matrices, dtype, fit_needs(matrices, int(self.n_clusters), int(n_start_clusters), dtype))
-        return matrices, dtype
+        start = self._start_name(), self._n_start_clusters(n_samples)
+        needs = fit_needs(matrices, int(self.n_clusters), *start, self.preprocess is not None, dtype)
+        matrices += open_mask(engine, mask, matrices)
+        engine.make_plan(matrices, dtype, needs)
+        return matrices
 
-    def _measure(self, views: Any, as_labels: bool) -> Any:
+    def _read(self, engine: Engine, matrices: list[Matrix], has_mask: bool, progress: Progress) -> Dataset:
+        progress.say(f"checking {engine.plan.n_rows:,} samples")
+        return Dataset(
+            engine,
+            prepare_samples(engine, matrices, has_mask),
+            weighted=self.preprocess is not None,
+            n_clusters=int(self.n_clusters),
+            n_start_clusters=self._n_start_clusters(engine.plan.n_rows),
+            seed=draw_seed(self.random_state),
+            with_digest=self.checkpoint is not None,
+        )
+
+    def _start(self, data: Dataset, labels: Rows | None, progress: Progress, present: Rows) -> starts.Start:
+        progress.say("finding the first clusters")
+        name, n_clusters = self._start_name(), int(self.n_clusters)
+        if labels is not None:
+            return starts.from_labels(data, present, n_clusters, labels)
+        if name == "layerwise":
+            return starts.layerwise(data, present, n_clusters, self.hidden_layer_sizes)
+        if name == "kmeans":
+            return starts.joint_kmeans(data, present, n_clusters)
+        return starts.from_sample(data, n_clusters, name)
+
+    def _describe(self, data: Dataset, state: State) -> dict[str, Rows]:
+        """Set the fitted attributes, in one last pass. Returns those with a row for each sample."""
+        engine, samples, labels = data.engine, data.samples, state.assignment.labels
+        self.view_weights_, self.cluster_weights_ = state.view_weights, state.sums.totals * state.view_weights[:, None]
+        self.mean_residuals_ = state.sums.losses / np.maximum(state.sums.sizes.sum(axis=1), 1)
+        centres = Centres(state.centres, samples.dtype, state.sums.sizes.sum(axis=0), state.scales)
+        scorer = Scorer(samples, centres, self.view_weights_, self.mean_residuals_)
+        out = {name: engine.new_rows((), RESULT_TYPES[name]) for name in ("outlier_score", "margin")}
+        self.cluster_sizes_, counts = engine.map_reduce(partial(scorer.score_fitted, labels, out), scorer.zero)
+
+        self.view_kinds_, self.feature_scales_, self.cluster_centers_, self.original_centers_ = [], [], [], []
+        for idf, scales, fitted, means in zip(samples.idf, state.scales, state.centres, counts.means(), strict=True):
+            self.view_kinds_.append("counts" if idf is not None else "given" if scales is None else "numbers")
+            self.feature_scales_.append(scales if idf is None else idf)
+            self.cluster_centers_.append(fitted if scales is None else (fitted * scales).astype(samples.dtype))
+            self.original_centers_.append(fitted if idf is None else means.astype(samples.dtype))
+        return {"labels_": labels, "outlier_scores_": out["outlier_score"], "margins_": out["margin"]}
+
+    def _measure(self, views: Any, mask: Any, names: Sequence[str]) -> dict[str, Any]:
         with self._engine() as engine:
             matrices = self._open_new(engine, views, "view")
-            n_clusters, dtype = len(self.cluster_centers_[0]), self.cluster_centers_[0].dtype
-            result_bytes = 4 if as_labels else n_clusters * dtype.itemsize
-            centre_bytes = (2 * n_clusters + 16) * self.n_features_in_ * dtype.itemsize
-            needs = Needs(
-                row_bytes=result_bytes,
-                sample_bytes=result_bytes,
-                shared_bytes=centre_bytes,
-                total_bytes=0,
-                driver_bytes=2 * centre_bytes,
-                rank=n_clusters + 16,
-            )
+            matrices += open_mask(engine, mask, matrices)
+            n_clusters, dtype = len(self.cluster_sizes_), self.cluster_centers_[0].dtype
+            result_bytes = n_clusters * dtype.itemsize if "distances" in names else 4 * len(names)
+            needs = measuring_needs(self.view_widths_, n_clusters, result_bytes, "counts" in self.view_kinds_, dtype)
             engine.make_plan(matrices, dtype, needs)
-            data = Views(engine.prepare(matrices), dtype)
-            out = engine.new_rows((), np.int32) if as_labels else engine.new_rows((n_clusters,), dtype)
-            engine.collect(partial(measure_block, data, Centres(self.cluster_centers_, dtype), self.view_weights_, out))
-        return finish(out, matrices)
+
+            # Counts are weighted as they are read. Other views' scales are folded into the centres.
+            idf, scales, centres = [], [], []
+            for view, (kind, factors) in enumerate(zip(self.view_kinds_, self.feature_scales_, strict=True)):
+                idf.append(factors if kind == "counts" else None)
+                scales.append(None if kind == "counts" else factors)
+                centres.append((self.cluster_centers_ if kind == "counts" else self.original_centers_)[view])
+            samples = prepare_samples(engine, matrices, mask is not None, idf)
+            prepared = Centres(centres, dtype, self.cluster_sizes_, scales)
+            layouts = {"distances": ((n_clusters,), dtype), **{name: ((), kind) for name, kind in RESULT_TYPES.items()}}
+            out = {name: engine.new_rows(*layouts[name]) for name in names}
+            engine.collect(partial(Scorer(samples, prepared, self.view_weights_, self.mean_residuals_).score_new, out))
+        return {name: finish(rows, matrices) for name, rows in out.items()}

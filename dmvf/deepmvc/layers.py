@@ -25,7 +25,7 @@ def fit_layers(centres: np.ndarray, totals: np.ndarray, hidden_sizes: Sequence[i
     sizes = [len(means), *hidden_sizes, len(centres)]
     layers = [random.standard_normal(shape) / np.sqrt(shape[0]) for shape in itertools.pairwise(sizes)]
     # An empty cluster still has a centre to hold.
-    weights = np.where(totals > 0, totals, totals[totals > 0].min())
+    weights = np.where(totals > 0, totals, totals[totals > 0].min() if totals.any() else 1)
     product = np.zeros_like(means)
     for _ in range(_MAX_SWEEPS):
         update_layers(layers, means, weights)

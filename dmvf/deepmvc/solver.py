@@ -1,27 +1,27 @@
 """The order of DeepMVC's passes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.centres import Centres, ClusterSums
-from dmvf.algorithms.kmeans import MAX_PASSES
-from dmvf.algorithms.sampling import sample_bytes, take_rows
+from dmvf.algorithms.centres import Centres, ClusterSums, Scales
+from dmvf.algorithms.sampling import take_rows
 from dmvf.deepmvc import blocks
 from dmvf.deepmvc.blocks import Assignment
+from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.starts import Start
-from dmvf.engine.engine import Engine
-from dmvf.engine.plan import Needs
-from dmvf.engine.views import Views
-from dmvf.kernels.blocks import padded_width, to_dense
+from dmvf.engine.engine import Rows
+from dmvf.kernels.blocks import to_dense
 from dmvf.storage.chunks import ChunkedArray
-from dmvf.storage.matrices import Matrix
 
 # A centre exactly on a sample gives that sample so much weight that the centre could never leave it.
 _RECOVERY_OFFSET = 0.1
+# A sample's loss in a view is sqrt(e² + eps) + toll. Weighted views have a variance of 1, so that these can bound
+# the weight of a sample or a view that is fitted exactly. Views as given have the authors' loss.
+_WEIGHTED_LOSS, _AUTHORS_LOSS = (0.05**2, 0.25), (float(np.finfo(np.float64).eps), 0.0)
 
 
 @dataclass(frozen=True)
@@ -29,57 +29,43 @@ class State:
     assignment: Assignment
     sums: ClusterSums
     view_weights: np.ndarray
-    centres: list[np.ndarray]  # those that the labels were found with
+    centres: list[np.ndarray]  # those that the labels were found with, before `scales`
+    scales: Scales
     floor: float = 0.0
 
 
 @dataclass(frozen=True)
 class Solver:
-    engine: Engine
-    data: Views
+    data: Dataset
     n_clusters: int
     residuals: str
-    find_start: Callable[[], Start]
+    find_start: Callable[[Rows], Start]  # is given which views each sample has
 
     def iterate(self, state: State, n_done: int) -> tuple[State, float]:
         """Update the centres, then the labels and the weights, reading the data once."""
-        means, sizes = self._recover_empty(state, state.sums.means()), state.sums.sizes[0]
-        centres = fitted = Centres(means, self.data.dtype, sizes)
+        means = self._recover_empty(state, state.sums.means())
+        centres = fitted = self._prepare(means, state)
         if state.floor:
-            centres = Centres([_solve_floored(view, state.floor) for view in means], self.data.dtype, sizes)
+            centres = self._prepare([_solve_floored(view, state.floor) for view in means], state)
         del means
-        assignment = Assignment(self.engine.new_rows((), np.int32), self._new_closeness())
-        previous = fitted if self.residuals == "previous" else None
-        step = partial(
-            blocks.search_block,
-            self.data,
-            centres,
-            previous,
-            state.view_weights,
-            state.assignment,
-            assignment,
-        )
-        sums = self.engine.map_reduce(step, partial(ClusterSums.zeros, self.n_clusters, self.data.widths))
-        view_weights = 0.5 / np.sqrt(sums.losses)
-        return State(assignment, sums, view_weights, centres.values), float(view_weights @ sums.losses)
+        return self._search(state, centres, fitted if self.residuals == "previous" else None)
 
     def start(self) -> State:
-        start, closeness, n_views = self.find_start(), self._new_closeness(), len(self.data.widths)
-        self.engine.collect(partial(blocks.write_ones, closeness))
-        centres = [view.astype(self.data.dtype) for view in start.sums.means()]
-        return State(
-            Assignment(start.labels, closeness),
-            start.sums,
-            np.full(n_views, 1 / n_views),
-            centres,
-            start.floor,
-        )
+        present, n_views = self.data.find_present(), len(self.data.census)
+        start = self.find_start(present)
+        centres = [view.astype(self.data.views.dtype) for view in start.sums.means()]
+        labels = np.empty(0, np.int32) if start.labels is None else start.labels
+        view_weights = self.data.informative / n_views
+        state = State(Assignment(labels, present), start.sums, view_weights, centres, start.scales, start.floor)
+        # This pass also weighs the samples, so that outliers do not drag the first centres of all the data.
+        return self._search(state, self._prepare(centres, state), None)[0] if start.labels is None else state
 
     def snapshot(self, state: State) -> Mapping[str, Any]:
         return {
             **vars(state.assignment),
             **{f"sums{view}": sums for view, sums in enumerate(state.sums.sums)},
             **{f"centres{view}": centres for view, centres in enumerate(state.centres)},
+            **{f"scales{view}": scales for view, scales in enumerate(state.scales) if scales is not None},
             "totals": state.sums.totals,
             "sizes": state.sums.sizes,
             "losses": state.sums.losses,
@@ -88,18 +74,33 @@ class Solver:
         }
 
     def restore(self, arrays: Mapping[str, ChunkedArray]) -> State:
-        views = range(len(self.data.widths))
+        views = range(len(self.data.census))
         sums = tuple(arrays[f"sums{view}"][:] for view in views)
         return State(
-            Assignment(*(self.engine.copy_rows(arrays[name], arrays[name].dtype) for name in ("labels", "closeness"))),
+            Assignment(
+                *(self.data.engine.copy_rows(arrays[name], arrays[name].dtype) for name in ("labels", "closeness"))
+            ),
             ClusterSums(sums, arrays["totals"][:], arrays["sizes"][:], arrays["losses"][:]),
             arrays["view_weights"][:],
             [arrays[f"centres{view}"][:] for view in views],
+            [arrays[f"scales{view}"][:] if f"scales{view}" in arrays else None for view in views],
             float(arrays["floor"][:][0]),
         )
 
-    def _new_closeness(self) -> Any:
-        return self.engine.new_rows((len(self.data.widths),), np.float64)
+    def _prepare(self, centres: list[np.ndarray], state: State) -> Centres:
+        return Centres(centres, self.data.views.dtype, state.sums.sizes.sum(axis=0), state.scales)
+
+    def _search(self, state: State, centres: Centres, previous: Centres | None) -> tuple[State, float]:
+        engine, views = self.data.engine, self.data.views
+        eps, toll = _WEIGHTED_LOSS if self.data.weighted else _AUTHORS_LOSS
+        new = Assignment(engine.new_rows((), np.int32), engine.new_rows((len(views.widths),), np.float64))
+        step = partial(blocks.search_block, views, centres, previous, state.view_weights, eps, state.assignment, new)
+        sums = engine.map_reduce(step, partial(ClusterSums.zeros, self.n_clusters, views.widths))
+        counts = sums.sizes.sum(axis=1)
+        losses, used = sums.losses + toll * counts, self.data.informative & (counts > 0)
+        # A view is weighed by the loss that it would have if every sample had it.
+        view_weights = used * 0.5 / np.sqrt(np.where(used, losses * views.n_rows / np.maximum(counts, 1), 1))
+        return State(new, sums, view_weights, centres.values, state.scales), float(view_weights @ losses)
 
     def _recover_empty(self, state: State, means: list[np.ndarray]) -> list[np.ndarray]:
         """Put each empty cluster's centre by one of the worst-fitted samples. That cannot raise the objective."""
@@ -107,11 +108,16 @@ class Solver:
         if len(empty) == 0:
             return means
         search = partial(blocks.find_worst_fitted, state.assignment, state.view_weights, len(empty))
-        rows = np.sort([row for _, row in blocks.worst_first(self.engine.map_reduce(search, list))[: len(empty)]])
-        labels = np.concatenate([state.assignment.labels[row : row + 1] for row in rows])
-        samples = take_rows(self.engine, self.data, rows)
-        for view, sample, own in zip(means, samples, blocks.label_columns(labels, len(means)), strict=True):
-            values = to_dense(sample)
+        rows = np.sort([row for _, row in blocks.worst_first(self.data.engine.map_reduce(search, list))[: len(empty)]])
+        labels, closeness = (
+            np.concatenate([values[row : row + 1] for row in rows]) for values in vars(state.assignment).values()
+        )
+        samples, owners = (
+            take_rows(self.data.engine, self.data.views.read, rows),
+            blocks.label_columns(labels, len(means)),
+        )
+        for view, sample, own, near in zip(means, samples, owners, closeness.T, strict=True):
+            values = np.where(near[:, None] > 0, to_dense(sample), view[own])
             view[empty] = values + _RECOVERY_OFFSET * (view[own] - values)
         return means
 
@@ -119,24 +125,3 @@ class Solver:
 def _solve_floored(means: np.ndarray, floor: float) -> np.ndarray:
     """Return the least-squares centres for an indicator whose zeros are `floor`."""
     return (means - floor * means.sum(axis=0) / (1 - floor + floor * len(means))) / (1 - floor)
-
-
-def fit_needs(views: Sequence[Matrix], n_clusters: int, n_start_clusters: int, dtype: np.dtype) -> Needs:
-    """`n_start_clusters` is the most clusters that the start makes, or 0 for given labels."""
-    widest = max(n_clusters, n_start_clusters)
-    n_features = sum(view.shape[1] for view in views)
-    sums = widest * n_features * 8
-    centres = (widest + padded_width(widest, dtype)) * n_features * dtype.itemsize
-    start = f"up to {2 + MAX_PASSES}" if n_start_clusters else "2"
-    return Needs(
-        row_bytes=32 * len(views) + 8,
-        sample_bytes=2 * 12 * len(views),
-        shared_bytes=centres,
-        total_bytes=sums,
-        # Each thread may run a restart of k-means.
-        temporary_bytes=(2 * sums + centres if n_start_clusters else 0) + 128 * 16 * widest * len(views),
-        driver_bytes=3 * sums + (sample_bytes(views, n_start_clusters, dtype) if n_start_clusters else 0),
-        rank=n_clusters + 16,
-        row_work=len(views) * 20 * (n_clusters + 16),
-        passes=f"{start} to start, then 1 an iteration",
-    )

@@ -1,4 +1,4 @@
-"""DeepMVC's first labels. Each start returns them with their clusters' sums."""
+"""DeepMVC's first labels. Each start returns their clusters' sums, and the columns' scales."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from dmvf.algorithms import kmeans
-from dmvf.algorithms.centres import ClusterSums
-from dmvf.algorithms.sampling import draw_rows, sample_size
+from dmvf.algorithms.centres import ClusterSums, Scales
 from dmvf.deepmvc import blocks
+from dmvf.deepmvc.dataset import Dataset
+from dmvf.deepmvc.separation import find_separated
+from dmvf.deepmvc.sketch import Sketch
 from dmvf.engine.engine import Engine, Rows
-from dmvf.engine.views import Views
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 from dmvf.kernels.hashing import fingerprint
@@ -23,30 +24,64 @@ _INDICATOR_FLOOR = 0.01
 
 @dataclass(frozen=True)
 class Start:
-    labels: Rows
+    labels: Rows | None  # None if only the sample is labelled
     sums: ClusterSums
+    scales: Scales
     floor: float = 0.0  # the value of the indicator's zeros
 
 
-def from_labels(engine: Engine, data: Views, n_clusters: int, labels: Rows) -> Start:
-    zero = partial(ClusterSums.zeros, n_clusters, data.widths)
-    return Start(labels, engine.map_reduce(partial(blocks.sum_block, data, labels), zero))
+@dataclass(frozen=True)
+class Proposal:
+    """Labels for the sample, with −1 for its outliers."""
+
+    labels: np.ndarray
+    sketch: Sketch
+    is_separated: bool
 
 
-def joint_kmeans(engine: Engine, data: Views, n_clusters: int, seed: int) -> Start:
+def from_labels(data: Dataset, present: Rows, n_clusters: int, labels: Rows) -> Start:
+    zero = partial(ClusterSums.zeros, n_clusters, data.views.widths)
+    sums = data.engine.map_reduce(partial(blocks.sum_block, data.views, present, labels), zero)
+    return Start(labels, sums, data.scalings[0])
+
+
+def from_sample(data: Dataset, n_clusters: int, init: str) -> Start:
+    """The "auto" and "spectral" starts."""
+    found = propose(sketch_sample(data, n_clusters, init), n_clusters, init)
+    sums = data.sample.sums(
+        np.maximum(found.labels, 0), n_clusters, (found.labels >= 0).astype(float), range(len(data.census))
+    )
+    return Start(None, sums, found.sketch.scales)
+
+
+def sketch_sample(data: Dataset, n_clusters: int, init: str) -> list[Sketch]:
+    return [Sketch(data, scales, n_clusters) for scales in data.scalings[: None if init == "auto" else 1]]
+
+
+def propose(sketches: Sequence[Sketch], n_clusters: int, init: str) -> Proposal:
+    # Standardising shrinks a column in which clusters lie far apart, so the views' own proportions get a try too.
+    for sketch in sketches if init == "auto" and n_clusters > 1 else []:
+        if (labels := find_separated(sketch, n_clusters)) is not None:
+            return Proposal(labels, sketch, is_separated=True)
+    return Proposal(sketches[0].cluster_spectrally(n_clusters), sketches[0], is_separated=False)
+
+
+def joint_kmeans(data: Dataset, present: Rows, n_clusters: int) -> Start:
     """k-means of all views side by side."""
-    return Start(*_cluster(engine, data, [range(len(data.widths))], n_clusters, _JOINT_RESTARTS, seed))
+    groups = [range(len(data.census))]
+    return Start(*_cluster(data, present, groups, n_clusters, _JOINT_RESTARTS), data.scalings[0])
 
 
-def layerwise(engine: Engine, data: Views, n_clusters: int, hidden_sizes: Sequence[int], seed: int) -> Start:
+def layerwise(data: Dataset, present: Rows, n_clusters: int, hidden_sizes: Sequence[int]) -> Start:
     """The authors' start: in each view, k-means of the data, then of each layer's indicator rows in turn."""
-    first, *later = [min(size, data.n_rows) for size in (*hidden_sizes, n_clusters)]
-    groups = [[view] for view in range(len(data.widths))]
-    labels, fine = _cluster(engine, data, groups, first, _LAYER_RESTARTS, seed)
+    engine = data.engine
+    first, *later = [min(size, data.views.n_rows) for size in (*hidden_sizes, n_clusters)]
+    groups = [[view] for view in range(len(data.census))]
+    labels, fine = _cluster(data, present, groups, first, _LAYER_RESTARTS)
 
-    random = np.random.default_rng([seed, 1])
+    random = np.random.default_rng([data.seed, 2])
     renames = np.tile(np.arange(first, dtype=np.int32), (len(groups), 1))
-    sums = ClusterSums.zeros(n_clusters, data.widths)
+    sums = ClusterSums.zeros(n_clusters, data.views.widths)
     for view, counts in enumerate(fine.sizes):
         width = first
         for size in later:
@@ -59,7 +94,7 @@ def layerwise(engine: Engine, data: Views, n_clusters: int, hidden_sizes: Sequen
         sums.totals[view] = sums.sizes[view] = np.bincount(renames[view], counts, n_clusters)
     final = engine.new_rows((len(groups),), np.int32)
     engine.collect(partial(blocks.relabel_block, labels, renames, final))
-    return Start(final, sums, _INDICATOR_FLOOR)
+    return Start(final, sums, data.scalings[0], _INDICATOR_FLOOR)
 
 
 def read_labels(engine: Engine, init: Any, n_clusters: int) -> tuple[Rows, str]:
@@ -86,13 +121,14 @@ def read_labels(engine: Engine, init: Any, n_clusters: int) -> tuple[Rows, str]:
 
 
 def _cluster(
-    engine: Engine, data: Views, groups: Sequence[Sequence[int]], n_clusters: int, n_restarts: int, seed: int
+    data: Dataset, present: Rows, groups: Sequence[Sequence[int]], n_clusters: int, n_restarts: int
 ) -> tuple[Rows, ClusterSums]:
-    random = np.random.default_rng(seed)
-    size = sample_size(data.matrices, n_clusters)
-    sample = draw_rows(engine, data, size, random)
-    centres = []
+    random, sample, scales = np.random.default_rng([data.seed, 1]), data.sample, data.scalings[0]
+    centres: list[np.ndarray] = []
     for group in groups:
-        centres += kmeans.kmeans(engine, [sample[view] for view in group], n_clusters, n_restarts, random).centres
-    del sample
-    return kmeans.refine(engine, data, groups, centres, 1 if size == data.n_rows else kmeans.MAX_PASSES)
+        weights = sample.present.take(group, axis=1).any(axis=1).astype(float)
+        scaled = [sample.filled(view, scales[view]) for view in group]
+        labels = kmeans.kmeans(data.engine, scaled, n_clusters, n_restarts, random, weights).labels
+        centres += sample.sums(labels, n_clusters, weights, group).means()
+    n_passes = 1 if len(sample.present) == data.views.n_rows else kmeans.MAX_PASSES
+    return kmeans.refine(data.engine, data.views, scales, present, groups, centres, n_passes)

@@ -1,7 +1,8 @@
-"""Scale a block's columns and rows. `out` may be `values`."""
+"""Measure a block's columns, and scale its columns and rows. `out` may be `values`."""
 
 import numpy as np
 
+from dmvf.kernels.blocks import Block, Csr, offsets_of
 from dmvf.kernels.jit import inlined, kernel
 
 
@@ -40,3 +41,57 @@ def scale_sparse(
 def count_sparse(counts: np.ndarray, values: np.ndarray, indices: np.ndarray) -> None:
     for entry in range(len(values)):
         counts[np.uint32(indices[entry])] += values[entry] != 0
+
+
+@kernel
+def count_dense(counts: np.ndarray, values: np.ndarray) -> None:
+    for row in range(len(values)):
+        for j in range(len(counts)):
+            counts[j] += values[row, j] != 0
+
+
+def to_sparse(block: Block) -> Csr:
+    """Return the block's non-zero values, and no others."""
+    if isinstance(block, Csr):
+        if block.data.all():
+            return block
+        kept = block.data != 0
+        return Csr(block.data[kept], block.indices[kept], offsets_of(kept)[block.indptr], block.n_columns)
+    entries = np.flatnonzero(block != 0)
+    indptr = np.searchsorted(entries, np.arange(len(block) + 1) * block.shape[1])
+    return Csr(block.reshape(-1)[entries], (entries % block.shape[1]).astype(np.int32), indptr, block.shape[1])
+
+
+def add_moments(moments: np.ndarray, block: Block, middles: np.ndarray, reaches: np.ndarray) -> None:
+    """Add each column's count, sum and sum of squares of x − middle, leaving out values beyond its reach."""
+    if not isinstance(block, Csr):
+        _dense_moments(moments, block, middles, reaches)
+        return
+    _sparse_moments(moments, block.data, block.indices, middles, reaches)
+    zeros = (len(block) - np.bincount(block.indices, minlength=block.n_columns)) * (np.abs(middles) <= reaches)
+    moments += [zeros, -zeros * middles, zeros * middles**2]
+
+
+@inlined
+def _add_moment(moments: np.ndarray, column: int, deviation: float, reach: float) -> None:
+    counts = abs(deviation) <= reach
+    deviation = deviation if counts else 0.0
+    moments[0, column] += 1.0 if counts else 0.0
+    moments[1, column] += deviation
+    moments[2, column] += deviation * deviation
+
+
+@kernel
+def _dense_moments(moments: np.ndarray, values: np.ndarray, middles: np.ndarray, reaches: np.ndarray) -> None:
+    for row in range(len(values)):
+        for j in range(len(middles)):
+            _add_moment(moments, j, values[row, j] - middles[j], reaches[j])
+
+
+@kernel
+def _sparse_moments(
+    moments: np.ndarray, values: np.ndarray, indices: np.ndarray, middles: np.ndarray, reaches: np.ndarray
+) -> None:
+    for entry in range(len(values)):
+        j = indices[entry]
+        _add_moment(moments, j, values[entry] - middles[j], reaches[j])

@@ -13,9 +13,9 @@ from dmvf.cli.parser import Commands
 OPTIONS = (
     Option("n_clusters", int, 10, "the number of clusters"),
     Option("hidden_layer_sizes", int, (100, 50), "the widths of the hidden layers, if any", nargs="*"),
-    Option("init", str, "auto", "the start; layerwise is the authors'", ["auto", "kmeans", "layerwise"]),
+    Option("init", str, "auto", "the start; layerwise is the authors'", ["auto", "spectral", "kmeans", "layerwise"]),
     Option("residuals", str, "current", "the labels at which residuals are taken", ["current", "previous"]),
-    Option("preprocess", word_or_none, None, "none uses the views as given"),
+    Option("preprocess", word_or_none, "auto", "auto weighs each view by its values; none uses the views as given"),
     Option("max_iter", int, 100, "the most iterations"),
     Option("tol", float, 1e-7, "stop when the objective moves by at most this share"),
     *SEED_AND_DTYPE,

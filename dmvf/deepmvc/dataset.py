@@ -1,0 +1,168 @@
+"""The data of one fit or sweep, and what is learnt of it before any clustering: weighting and a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from dmvf.algorithms.centres import ClusterSums, Scales
+from dmvf.algorithms.sampling import sample_size, take_rows
+from dmvf.algorithms.weighting import Weighting
+from dmvf.deepmvc.inputs import Census, Samples, present_rows, take_census
+from dmvf.engine.engine import Engine, Rows
+from dmvf.errors import InputError
+from dmvf.kernels.blocks import Block, Csr, take, to_dense
+from dmvf.kernels.weighting import add_moments, to_sparse
+
+# A column's variance leaves out values this many times further from its median than its 10% to 90% range is wide.
+_REACH = 5
+_QUANTILE_ROWS = 1024
+# Columns whose standard deviations differ by less than this factor are as good as standardised.
+_UNEVEN = 1.5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Random rows that have at least one view. Their form depends on their values, not on how they were stored."""
+
+    blocks: list[Block]
+    present: np.ndarray  # (rows, views)
+
+    def filled(self, view: int, scales: np.ndarray | None) -> Block:
+        """Return a view with its columns scaled. Missing rows lie at its mean, or at 0 if it is sparse."""
+        block, present = self.blocks[view], self.present[:, view]
+        if not isinstance(block, Csr) and present.any() and not present.all():
+            block = np.where(present[:, None], block, block[present].mean(axis=0))
+        return block if scales is None else Weighting(scales.astype(block.dtype)).apply(block)
+
+    def sums(self, labels: np.ndarray, n_clusters: int, weights: np.ndarray, views: Sequence[int]) -> ClusterSums:
+        sums = ClusterSums.zeros(n_clusters, [self.blocks[view].shape[1] for view in views])
+        for index, view in enumerate(views):
+            sums.add(index, self.blocks[view], labels, weights * self.present[:, view])
+        return sums
+
+
+class Dataset:
+    """Making one reads the data once. The sample and the scales each take one more pass, when first used."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        raw: Samples,
+        *,
+        weighted: bool,
+        n_clusters: int,
+        n_start_clusters: int,
+        seed: int,
+        with_digest: bool,
+    ) -> None:
+        self.engine, self.weighted, self.seed = engine, weighted, seed
+        self._n_clusters, self._n_start_clusters = n_clusters, n_start_clusters
+        self.census, self._n_usable = take_census(engine, raw, with_digest)
+        if self._n_usable < n_clusters:
+            raise InputError(
+                f"n_clusters is {n_clusters}, but only {self._n_usable} samples have a view; the others are all NaN "
+                "or masked out. The mask must be True where a sample has a view."
+            )
+        idf = [_idf(view).astype(raw.dtype) if weighted and view.is_counts else None for view in self.census]
+        self.samples = Samples(raw.matrices, raw.dtype, raw.mask, idf)
+        self._is_complete = all(view.n_rows == raw.n_rows for view in self.census)
+        # Without weighting, the plan has no room to keep the copies in which missing rows are cleared.
+        self.views = engine.keep(self.samples) if weighted or self._is_complete else self.samples
+        varies = np.array([view.varies for view in self.census])
+        # A constant view tells no clusters apart, though they fit it exactly.
+        self.informative = varies if varies.any() else ~varies
+
+    def find_present(self) -> Rows:
+        """Return 1 where a sample has a view and 0 elsewhere, in shape (samples, views)."""
+        present = self.engine.new_rows((len(self.census),), np.float64)
+        has_all = self._is_complete and all(idf is None for idf in self.samples.idf)
+        self.engine.collect(partial(_write_present, None if has_all else self.samples, present))
+        return present
+
+    @cached_property
+    def sample(self) -> Sample:
+        n_rows = self.samples.n_rows
+        row_bytes = sum(
+            8 * int(view.nonzero.sum()) // self._n_usable + 8 if view.is_sparse else 4 * len(view.nonzero)
+            for view in self.census
+        )
+        size = sample_size(row_bytes, self._n_usable, max(self._n_clusters, self._n_start_clusters))
+        random, wanted = np.random.default_rng([self.seed, 0]), -(-size * n_rows // self._n_usable)
+        read = partial(_read_for_sample, self.samples, [view.is_sparse for view in self.census])
+        while True:
+            *blocks, present = take_rows(self.engine, read, np.sort(random.choice(n_rows, wanted, replace=False)))
+            usable = np.flatnonzero(to_dense(present).any(axis=1))
+            if len(usable) >= self._n_clusters:
+                break
+            wanted = min(2 * wanted, n_rows)
+        for view, census in enumerate(self.census):
+            block = blocks[view] if len(usable) == wanted else take(blocks[view], usable)
+            blocks[view] = block if census.is_sparse else to_dense(block)
+        return Sample(blocks, to_dense(present)[usable])
+
+    @cached_property
+    def scalings(self) -> list[Scales]:
+        """Ways to give each view a total variance of 1. Counts need none.
+
+        The first standardises the columns. The second, if it differs much, keeps their proportions.
+        """
+        measured = [self.weighted and idf is None for idf in self.samples.idf]
+        if not any(measured):
+            return [[None] * len(measured)]
+        bounds = {view: self._bounds(view) for view in np.flatnonzero(measured).tolist()}
+        zero = partial(_zero_moments, [self.samples.widths[view] for view in bounds])
+        moments = self.engine.map_reduce(partial(_add_block_moments, self.samples, bounds), zero)
+        standard: list[np.ndarray | None] = [None] * len(measured)
+        uniform = standard.copy()
+        for view, (counts, sums, squares) in zip(bounds, moments, strict=True):
+            counts = np.maximum(counts, 1)
+            variances = np.maximum(squares / counts - (sums / counts) ** 2, 0)
+            # Smaller deviations have no inverse in the data's dtype.
+            used = np.sqrt(variances) > np.finfo(self.samples.dtype).tiny ** 0.5
+            uniform[view] = used / np.sqrt(variances[used].sum() or 1)
+            # Standardising would make the rarest columns of a sparse view the loudest.
+            is_sparse = self.census[view].is_sparse
+            standard[view] = uniform[view] if is_sparse else used / np.sqrt(np.where(used, variances * used.sum(), 1))
+            if used.any() and variances.max() < _UNEVEN**2 * variances[used].min():
+                uniform[view] = standard[view]
+        return [standard] if all(a is b for a, b in zip(standard, uniform, strict=True)) else [standard, uniform]
+
+    def _bounds(self, view: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each column's median, and how far from it a value is still no outlier."""
+        rows, width = np.flatnonzero(self.sample.present[:, view]), self.samples.widths[view]
+        if self.census[view].is_sparse or not len(rows):
+            return np.zeros(width), np.full(width, np.inf)
+        columns = to_dense(self.sample.blocks[view])[rows[:: -(-len(rows) // _QUANTILE_ROWS)]].T.copy()
+        columns.sort()
+        tenth = columns.shape[1] // 10
+        low, middle, high = columns[:, [tenth, columns.shape[1] // 2, -1 - tenth]].T.astype(float, order="C")
+        return middle, np.where(high > low, _REACH * (high - low), np.inf)
+
+
+def _idf(view: Census) -> np.ndarray:
+    return (np.log((1 + view.n_rows) / (1 + view.nonzero)) + 1) * (view.nonzero > 0)
+
+
+def _write_present(samples: Samples | None, present: Rows, rows: slice) -> None:
+    shape = rows.stop - rows.start, present.shape[1]
+    present[rows] = np.ones(shape) if samples is None else samples.read_unweighted(rows)[1]
+
+
+def _read_for_sample(samples: Samples, is_sparse: Sequence[bool], rows: slice) -> list[Block]:
+    blocks, present = samples.read_unweighted(rows)
+    pairs = zip(samples.weigh(blocks), is_sparse, strict=True)
+    return [*(to_sparse(block) if sparse else block for block, sparse in pairs), present]
+
+
+def _zero_moments(widths: Sequence[int]) -> tuple[np.ndarray, ...]:
+    return tuple(np.zeros((3, width)) for width in widths)
+
+
+def _add_block_moments(
+    samples: Samples, bounds: dict[int, tuple[np.ndarray, np.ndarray]], rows: slice, moments: tuple[np.ndarray, ...]
+) -> None:
+    blocks, present = samples.read_unweighted(rows)
+    for (view, (middles, reaches)), own in zip(bounds.items(), moments, strict=True):
+        add_moments(own, present_rows(blocks[view], present[:, view]), middles, reaches)

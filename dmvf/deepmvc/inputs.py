@@ -1,0 +1,190 @@
+"""Reading views that some samples lack, and the first pass over them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dmvf.algorithms.centres import Centres
+from dmvf.algorithms.survey import Summary, check_values
+from dmvf.algorithms.weighting import Weighting, add_nonzero_counts
+from dmvf.engine.engine import Engine
+from dmvf.engine.views import Views, require_same_ids
+from dmvf.errors import InputError
+from dmvf.kernels.blocks import Block, Csr, offsets_of, take, to_dense
+from dmvf.kernels.hashing import fingerprint
+from dmvf.kernels.weighting import to_sparse
+from dmvf.storage.matrices import Matrix
+
+_SPARSE_SHARE = 0.1
+
+
+class Samples(Views):
+    """Views in which a missing row reads as zeros, and counts read as weighted sparse rows.
+
+    `mask[i, v]` is 1 if sample i has view v. `idf` holds each column's weight for a view of counts, else None.
+    """
+
+    def __init__(
+        self,
+        matrices: Sequence[Matrix],
+        dtype: np.dtype,
+        mask: Matrix | None,
+        idf: Sequence[np.ndarray | None] | None = None,
+    ) -> None:
+        super().__init__(matrices, dtype)
+        self.mask, self.idf = mask, idf or [None] * len(matrices)
+
+    def read(self, rows: slice) -> list[Block]:
+        return self.weigh(self.read_unweighted(rows)[0])
+
+    def read_unweighted(self, rows: slice, check: bool = False) -> tuple[list[Block], np.ndarray]:
+        """Return the blocks, and which views each row has. `check` refuses bad values."""
+        blocks, present = super().read(rows), self._read_mask(rows)
+        empty = np.zeros_like(present)
+        for view, (matrix, idf) in enumerate(zip(self.matrices, self.idf, strict=True)):
+            present[_rows_of_nan(blocks[view]), view] = False
+            blocks[view] = _clear(blocks[view], present[:, view])
+            if check:
+                check_values(matrix.name, blocks[view], rows.start, non_negative=False)
+            if idf is not None:
+                blocks[view] = counts = to_sparse(blocks[view])
+                empty[:, view] = np.diff(counts.indptr) == 0
+                if check:
+                    _require_counts(matrix.name, counts, rows.start)
+        if empty.any():
+            # A row without counts says nothing about its sample, so it is used only if the sample has no other.
+            present &= ~(empty & (present & ~empty).any(axis=1, keepdims=True))
+        return blocks, present
+
+    def weigh(self, blocks: Sequence[Block]) -> list[Block]:
+        pairs = zip(blocks, self.idf, strict=True)
+        return [block if idf is None else Weighting(idf, "log1p", unit_rows=True).apply(block) for block, idf in pairs]
+
+    def _read_mask(self, rows: slice) -> np.ndarray:
+        if self.mask is None:
+            return np.ones((rows.stop - rows.start, len(self.matrices)), bool)
+        values = to_dense(self.mask.read(rows))
+        if (wrong := (values != 0) & (values != 1)).any():
+            raise InputError(
+                f"{self.mask.name} has {values[wrong][0]:g} at row {rows.start + np.nonzero(wrong)[0][0]}. "
+                "It must hold 1 or True where a sample has a view, and 0 or False where it has not."
+            )
+        return np.ascontiguousarray(values != 0)
+
+
+def open_mask(engine: Engine, mask: Any, views: Sequence[Matrix]) -> list[Matrix]:
+    """Return a list of the mask, or an empty one."""
+    if mask is None:
+        return []
+    opened = engine.open({"mask": mask})
+    if opened[0].shape != (len(views[0]), len(views)):
+        raise InputError(
+            f"mask has shape {opened[0].shape}. It needs a row for each sample and a column for each view: "
+            f"{(len(views[0]), len(views))}."
+        )
+    require_same_ids([*views, *opened])
+    return opened
+
+
+def prepare_samples(
+    engine: Engine, matrices: Sequence[Matrix], has_mask: bool, idf: Sequence[np.ndarray | None] | None = None
+) -> Samples:
+    """`matrices` are the planned views, and then the mask if there is one."""
+    views = engine.prepare(matrices)
+    mask = views.pop() if has_mask else None
+    return Samples(views, np.dtype(engine.plan.dtype), mask, idf)
+
+
+@dataclass
+class Census:
+    """What the first pass learns of one view, from the rows that are present."""
+
+    nonzero: np.ndarray  # for each column, the rows that use it
+    summary: Summary = field(default_factory=Summary)
+    n_rows: int = 0
+    n_negative_blocks: int = 0
+    distinct: list[int] = field(default_factory=list)  # fingerprints of enough rows to tell whether any differ
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether few values are non-zero, however they are stored."""
+        return bool(self.nonzero.sum() < _SPARSE_SHARE * self.n_rows * len(self.nonzero))
+
+    @property
+    def is_counts(self) -> bool:
+        return self.is_sparse and not self.n_negative_blocks
+
+    @property
+    def varies(self) -> bool:
+        return len(set(self.distinct)) > 1
+
+    def add(self, block: Block) -> None:
+        self.n_rows += len(block)
+        add_nonzero_counts(self.nonzero, block)
+        if not self.n_negative_blocks:
+            self.n_negative_blocks += bool((block.data if isinstance(block, Csr) else block).min(initial=0) < 0)
+        if len(block) and not self.varies:
+            first = Centres([to_dense(block[:1])], block.dtype)
+            furthest = int(np.argmax(first.squared_residuals(0, block, np.zeros(len(block), np.int32))))
+            found = {fingerprint(to_dense(block[row : row + 1]), 0) for row in (0, furthest)}
+            self.distinct = [*found.union(self.distinct)]
+
+
+def take_census(engine: Engine, samples: Samples, with_digest: bool) -> tuple[tuple[Census, ...], int]:
+    """Refuse bad values. Returns each view's census, and the number of samples that have any view."""
+    step = partial(_count_block, samples, with_digest)
+    views, n_usable = engine.map_reduce(step, partial(_empty_census, samples.widths))
+    return views, int(n_usable[0])
+
+
+def present_rows(block: Block, present: np.ndarray) -> Block:
+    return block if present.all() else take(block, np.flatnonzero(present))
+
+
+def _empty_census(widths: Sequence[int]) -> tuple[tuple[Census, ...], np.ndarray]:
+    return tuple(Census(np.zeros(width, np.int64)) for width in widths), np.zeros(1, np.int64)
+
+
+def _count_block(
+    samples: Samples, with_digest: bool, rows: slice, totals: tuple[tuple[Census, ...], np.ndarray]
+) -> None:
+    blocks, present = samples.read_unweighted(rows)
+    views, n_usable = totals
+    n_usable += len(present) if present.all() else np.count_nonzero(present.any(axis=1))
+    for matrix, block, has, census in zip(samples.matrices, blocks, present.T, views, strict=True):
+        census.summary.add(matrix.name, block, rows.start, False, with_digest)
+        census.add(present_rows(block, has))
+        if with_digest and not has.all():
+            census.summary.digest += fingerprint((~has[:, None]).astype(float), rows.start)
+
+
+def _rows_of_nan(block: Block) -> np.ndarray:
+    if isinstance(block, Csr):
+        full = np.flatnonzero(np.diff(block.indptr) == block.n_columns)
+        suspects = full[np.isnan(block.data[block.indptr[full]])]
+    else:
+        suspects = np.flatnonzero(np.isnan(block[:, 0]))
+    return suspects[np.isnan(to_dense(take(block, suspects))).all(axis=1)] if len(suspects) else suspects
+
+
+def _clear(block: Block, kept: np.ndarray) -> Block:
+    """Make zeros of the other rows, whatever they held."""
+    if kept.all():
+        return block
+    if not isinstance(block, Csr):
+        return np.where(kept[:, None], block, 0)
+    lengths = np.diff(block.indptr)
+    entries = np.repeat(kept, lengths)
+    return Csr(block.data[entries], block.indices[entries], offsets_of(lengths * kept), block.n_columns)
+
+
+def _require_counts(name: str, block: Csr, first_row: int) -> None:
+    if block.data.min(initial=0) < 0:
+        row = first_row + np.searchsorted(block.indptr, np.argmax(block.data < 0), "right") - 1
+        raise InputError(
+            f"{name} has a negative value at row {row}, but the fit weighted it as counts. "
+            "Clip it at 0, or fit with preprocess=None."
+        )

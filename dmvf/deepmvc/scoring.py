@@ -1,0 +1,67 @@
+"""How samples stand to fitted clusters, for one block: distances, labels, outlier scores and margins."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmvf.algorithms.centres import Centres, ClusterSums
+from dmvf.deepmvc.inputs import Samples
+from dmvf.engine.engine import Rows
+from dmvf.kernels.blocks import Block
+from dmvf.kernels.clustering import own_and_rival
+
+RESULT_TYPES = {"label": np.int32, "outlier_score": np.float32, "margin": np.float32}
+
+
+@dataclass(frozen=True)
+class Scorer:
+    samples: Samples
+    centres: Centres
+    view_weights: np.ndarray
+    mean_residuals: np.ndarray
+
+    def score_new(self, out: Mapping[str, Rows], rows: slice) -> None:
+        """Write the results named in `out`: "distances", or any of `RESULT_TYPES`."""
+        self._score(*self.samples.read_unweighted(rows, check=True), None, out, rows)
+
+    def score_fitted(
+        self, labels: Rows, out: Mapping[str, Rows], rows: slice, totals: tuple[np.ndarray, ClusterSums]
+    ) -> None:
+        """Score samples at their labels. Add up the clusters' sizes, and their counts in the views of counts."""
+        (blocks, present), own = self.samples.read_unweighted(rows), labels[rows]
+        self._score(blocks, present, np.maximum(own, 0), out, rows)
+        sizes, sums = totals
+        sizes += np.bincount(own + 1, minlength=len(sizes) + 1)[1:]
+        for view, idf in enumerate(self.samples.idf):
+            if idf is not None:
+                sums.add(view, blocks[view], np.maximum(own, 0), present[:, view].astype(float))
+
+    def zero(self) -> tuple[np.ndarray, ClusterSums]:
+        """Return empty totals for `score_fitted`."""
+        widths = [0 if idf is None else len(idf) for idf in self.samples.idf]
+        return np.zeros(self.centres.n_clusters, np.int64), ClusterSums.zeros(self.centres.n_clusters, widths)
+
+    def _score(
+        self, blocks: list[Block], present: np.ndarray, labels: np.ndarray | None, out: Mapping[str, Rows], rows: slice
+    ) -> None:
+        results = {name: np.empty((len(present), *array.shape[1:]), array.dtype) for name, array in out.items()}
+        weights = present * self.view_weights
+        usual = weights @ self.mean_residuals
+        blocks = self.samples.weigh(blocks)
+        for tile in self.centres.tiles(blocks):
+            distances = self.centres.distances([block[tile] for block in blocks], weights[tile])
+            found = distances.argmin(axis=1).astype(np.int32) if labels is None else labels[tile]
+            own, rival = own_and_rival(distances, found)
+            values = {
+                "distances": distances,
+                "label": found,
+                "outlier_score": own / np.where(usual[tile] > 0, usual[tile], 1),
+                "margin": np.where(rival > 0, 1 - own / np.where(rival > 0, rival, 1), 0),
+            }
+            for name, result in results.items():
+                result[tile] = values[name]
+        viewless = np.empty(0, int) if present.all() else ~present.any(axis=1)
+        for name, result in results.items():
+            result[viewless] = -1 if name == "label" else np.nan
+            out[name][rows] = result
