@@ -13,10 +13,13 @@ from dmvf.deepmvc.inputs import Census, Samples, present_rows, take_census
 from dmvf.engine.engine import Engine, Rows
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, Csr, take, to_dense
-from dmvf.kernels.weighting import add_moments, to_sparse
+from dmvf.kernels.weighting import add_moments, count_beyond, to_sparse
 
-# A column's variance leaves out values this many times further from its median than its 10% to 90% range is wide.
+# A value is far if it is this many times further from its column's median than the 10% to 90% range is wide.
 _REACH = 5
+# Variances leave out rows with this share of far values, and values that are this many times too far. Other far
+# values are a column's long tail: without them, it would be scaled up until the tail drowned the other columns.
+_FAR_SHARE, _ABSURD = 0.25, 200
 _QUANTILE_ROWS = 1024
 # Columns whose standard deviations differ by less than this factor are as good as standardised.
 _UNEVEN = 1.5
@@ -165,4 +168,5 @@ def _add_block_moments(
 ) -> None:
     blocks, present = samples.read_unweighted(rows)
     for (view, (middles, reaches)), own in zip(bounds.items(), moments, strict=True):
-        add_moments(own, present_rows(blocks[view], present[:, view]), middles, reaches)
+        usual = count_beyond(blocks[view], middles, reaches) <= _FAR_SHARE * len(middles)
+        add_moments(own, present_rows(blocks[view], present[:, view] & usual), middles, _ABSURD * reaches)

@@ -37,7 +37,7 @@ class Sketch:
         # Centred scores with the outermost rows pulled in: what a view is like without its outliers.
         self._inner: list[np.ndarray] = []
         leftovers = []
-        for view in np.flatnonzero(data.sample.present.any(axis=0)):
+        for view in np.flatnonzero(data.sample.present.any(axis=0)).tolist():
             present = data.sample.present[:, view]
             rows = present_rows(data.sample.filled(view, scales[view]), present)
             found = principal_components(rows, view_rank(n_clusters), self.random())

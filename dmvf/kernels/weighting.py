@@ -62,6 +62,41 @@ def to_sparse(block: Block) -> Csr:
     return Csr(block.reshape(-1)[entries], (entries % block.shape[1]).astype(np.int32), indptr, block.shape[1])
 
 
+def count_beyond(block: Block, middles: np.ndarray, reaches: np.ndarray) -> np.ndarray:
+    """Return, for each row, how many values are further from their column's middle than its reach."""
+    out = np.empty(len(block), np.int64)
+    if isinstance(block, Csr):
+        _sparse_beyond(block.data, block.indices, block.indptr, middles, reaches, out)
+    else:
+        _dense_beyond(block, middles, reaches, out)
+    return out
+
+
+@kernel
+def _dense_beyond(values: np.ndarray, middles: np.ndarray, reaches: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(values)):
+        count = 0
+        for j in range(len(middles)):
+            count += abs(values[row, j] - middles[j]) > reaches[j]
+        out[row] = count
+
+
+@kernel
+def _sparse_beyond(
+    values: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    middles: np.ndarray,
+    reaches: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    out[:] = np.count_nonzero(np.abs(middles) > reaches)
+    for row in range(len(out)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            j = indices[entry]
+            out[row] += int(abs(values[entry] - middles[j]) > reaches[j]) - int(abs(middles[j]) > reaches[j])
+
+
 def add_moments(moments: np.ndarray, block: Block, middles: np.ndarray, reaches: np.ndarray) -> None:
     """Add each column's count, sum and sum of squares of x − middle, leaving out values beyond its reach."""
     if not isinstance(block, Csr):
