@@ -1,11 +1,11 @@
 """Rows drawn from all over the data. Files are often sorted by class, so the first block is no sample."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from dmvf.engine.engine import Engine
+from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Block, stack, take
 
 _SAMPLE_BYTES = 48 << 20
@@ -22,12 +22,16 @@ def sample_values(n_values: int, n_rows: int, n_clusters: int) -> int:
     return min(wanted, n_rows * n_values)
 
 
-def take_rows(engine: Engine, read: Callable[[slice], list[Block]], wanted: np.ndarray) -> list[Block]:
-    """Return the rows with these ascending numbers, from each block of `read`. Other blocks are not read."""
-    parts = engine.collect(partial(_take_from_block, read, wanted))
+def draw_rows(engine: Engine, views: Views, size: int, random: np.random.Generator) -> list[Block]:
+    return take_rows(engine, views, np.sort(random.choice(views.n_rows, size, replace=False)))
+
+
+def take_rows(engine: Engine, views: Views, wanted: np.ndarray) -> list[Block]:
+    """Return the rows with these ascending numbers, for each view. Other blocks are not read."""
+    parts = engine.collect(partial(_take_from_block, views, wanted))
     return [stack(blocks) for blocks in zip(*parts, strict=True)]
 
 
-def _take_from_block(read: Callable[[slice], list[Block]], wanted: np.ndarray, rows: slice) -> list[Block] | None:
+def _take_from_block(views: Views, wanted: np.ndarray, rows: slice) -> list[Block] | None:
     here = wanted[slice(*np.searchsorted(wanted, [rows.start, rows.stop]))] - rows.start
-    return [take(block, here) for block in read(rows)] if len(here) else None
+    return [take(block, here) for block in views.read(rows)] if len(here) else None

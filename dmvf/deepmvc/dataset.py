@@ -7,10 +7,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from dmvf.algorithms.centres import ClusterSums, Scales
-from dmvf.algorithms.sampling import sample_size, take_rows
+from dmvf.algorithms.sampling import draw_rows, sample_size
 from dmvf.algorithms.weighting import Weighting
 from dmvf.deepmvc.inputs import Census, Samples, present_rows, take_census
 from dmvf.engine.engine import Engine, Rows
+from dmvf.engine.views import Views
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, Csr, take, to_dense
 from dmvf.kernels.weighting import add_moments, count_beyond, to_sparse
@@ -93,9 +94,9 @@ class Dataset:
         )
         size = sample_size(row_bytes, self._n_usable, max(self._n_clusters, self._n_start_clusters))
         random, wanted = np.random.default_rng([self.seed, 0]), -(-size * n_rows // self._n_usable)
-        read = partial(_read_for_sample, self.samples, [view.is_sparse for view in self.census])
+        source = _SampleSource(self.samples, [view.is_sparse for view in self.census])
         while True:
-            *blocks, present = take_rows(self.engine, read, np.sort(random.choice(n_rows, wanted, replace=False)))
+            *blocks, present = draw_rows(self.engine, source, wanted, random)
             usable = np.flatnonzero(to_dense(present).any(axis=1))
             if len(usable) >= self._n_clusters:
                 break
@@ -153,10 +154,17 @@ def _write_present(samples: Samples | None, present: Rows, rows: slice) -> None:
     present[rows] = np.ones(shape) if samples is None else samples.read_unweighted(rows)[1]
 
 
-def _read_for_sample(samples: Samples, is_sparse: Sequence[bool], rows: slice) -> list[Block]:
-    blocks, present = samples.read_unweighted(rows)
-    pairs = zip(samples.weigh(blocks), is_sparse, strict=True)
-    return [*(to_sparse(block) if sparse else block for block, sparse in pairs), present]
+class _SampleSource(Views):
+    """The views, compressed if few values are non-zero, and after them which views each row has."""
+
+    def __init__(self, samples: Samples, is_sparse: Sequence[bool]) -> None:
+        super().__init__(samples.matrices, samples.dtype)
+        self._samples, self._is_sparse = samples, is_sparse
+
+    def read(self, rows: slice) -> list[Block]:
+        blocks, present = self._samples.read_unweighted(rows)
+        pairs = zip(self._samples.weigh(blocks), self._is_sparse, strict=True)
+        return [*(to_sparse(block) if sparse else block for block, sparse in pairs), present]
 
 
 def _zero_moments(widths: Sequence[int]) -> tuple[np.ndarray, ...]:

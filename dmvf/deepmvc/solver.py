@@ -113,7 +113,7 @@ class Solver:
             np.concatenate([values[row : row + 1] for row in rows]) for values in vars(state.assignment).values()
         )
         samples, owners = (
-            take_rows(self.data.engine, self.data.views.read, rows),
+            take_rows(self.data.engine, self.data.views, rows),
             blocks.label_columns(labels, len(means)),
         )
         for view, sample, own, near in zip(means, samples, owners, closeness.T, strict=True):
