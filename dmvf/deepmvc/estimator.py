@@ -22,6 +22,7 @@ from dmvf.deepmvc.layers import fit_layers
 from dmvf.deepmvc.needs import fit_needs, measuring_needs
 from dmvf.deepmvc.scoring import RESULT_TYPES, Scorer
 from dmvf.deepmvc.solver import Solver, State
+from dmvf.deepmvc.sweeping import score_counts
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.plan import Plan
 from dmvf.engine.views import choose_dtype, name_views
@@ -250,6 +251,12 @@ class DeepMVC(ClusterMixin, Estimator):
             seed=draw_seed(self.random_state),
             with_digest=self.checkpoint is not None,
         )
+
+    def _sweep(self, views: Any, mask: Any, counts: Sequence[int]) -> list[dict[str, Any]]:
+        """Score numbers of clusters up to `n_clusters`."""
+        with self._fitting() as (engine, progress):
+            data = self._read(engine, self._plan(engine, views, mask), mask is not None, progress)
+            return score_counts(data, counts, progress)
 
     def _start(self, data: Dataset, labels: Rows | None, progress: Progress, present: Rows) -> starts.Start:
         progress.say("finding the first clusters")

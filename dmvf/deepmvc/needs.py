@@ -71,6 +71,6 @@ def _sketch_bytes(views: Sequence[Matrix], n_clusters: int) -> int:
     n_rows, rank = sample_size(1, len(views[0]), n_clusters), view_rank(n_clusters)
     scores = n_rows * sum(min(rank, view.shape[1]) for view in views) * 8
     axes = max(view.shape[1] for view in views) * (rank + 16) * 4
-    graph = n_rows * (40 * min(MAX_NEIGHBORS, n_rows // (2 * n_clusters) + 10) + 40 * (n_clusters + 16))
+    graph = n_rows * (40 * min(MAX_NEIGHBORS, n_rows // n_clusters + 10) + 40 * (n_clusters + 16))
     # Two scalings, each with plain and inner scores, and the copies that join them.
     return 6 * scores + max(4 * min(axes, 4 * MAX_AXIS_VALUES), graph)

@@ -12,7 +12,7 @@ from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.inputs import present_rows
 
 MAX_CLUSTERS = 500
-MAX_NEIGHBORS = 200
+MAX_NEIGHBORS = 300
 _MAX_RANK = 300
 _RESTARTS = 10
 # A view counts in full if it agrees with another view this share as well as the best pair do.
@@ -24,7 +24,7 @@ _GROSS = 10
 
 
 def view_rank(n_clusters: int) -> int:
-    return min(max(5 * n_clusters, 32), _MAX_RANK)
+    return min(max(12 * n_clusters, 32), _MAX_RANK)
 
 
 class Sketch:
@@ -86,11 +86,11 @@ class Sketch:
         labels = np.full(self.n_rows, -1, np.int32)
         if len(kept) == n_clusters:
             return np.arange(n_clusters, dtype=np.int32)
-        # With fewer neighbours than about half a cluster, graphs split off small groups of near duplicates.
-        n_neighbors = min(int(np.clip(len(kept) // (2 * n_clusters), 10, MAX_NEIGHBORS)), len(kept) // 2)
+        # With fewer neighbours than a cluster has members, graphs split off small groups of near duplicates.
+        n_neighbors = min(int(np.clip(len(kept) // n_clusters, 10, MAX_NEIGHBORS)), len(kept) // 2)
         embeddings = [
             spectral_embedding(unit_rows(points[kept]), n_neighbors, n_clusters, self.random())
-            for points in (self.joint(n_clusters), self._evened[:, : 2 * n_clusters])
+            for points in (self.joint(n_clusters), self._evened[:, : 3 * n_clusters])
         ]
         labels[kept] = kmeans(self.engine, [np.hstack(embeddings)], n_clusters, _RESTARTS, self.random()).labels
         return labels
@@ -104,7 +104,7 @@ class Sketch:
     def _evened(self) -> np.ndarray:
         views = zip(self._views, self._inner, strict=True)
         evened = [unit_rows(scores / np.sqrt(np.linalg.norm(inner, axis=0))) for scores, inner in views]
-        return self._combine(evened, 2 * self._n_clusters)[0]
+        return self._combine(evened, 3 * self._n_clusters)[0]
 
     def _combine(self, views: list[np.ndarray], rank: int) -> tuple[np.ndarray, np.ndarray]:
         """Return scores, with at least one column, and leftovers."""

@@ -1,0 +1,49 @@
+"""Score several numbers of clusters without labels. They share the passes, the sample and its components."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from dmvf.algorithms.centres import ClusterSums
+from dmvf.algorithms.pca import unit_rows
+from dmvf.algorithms.progress import Progress
+from dmvf.deepmvc.dataset import Dataset
+from dmvf.deepmvc.starts import propose, sketch_sample
+from dmvf.kernels.clustering import own_and_rival
+
+
+def score_counts(data: Dataset, counts: Sequence[int], progress: Progress) -> list[dict[str, Any]]:
+    sketches, results = sketch_sample(data, max(counts), "auto"), []
+    # One space for all, or the scores could not be compared.
+    points = unit_rows(sketches[0].joint(max(counts)))
+    for n_clusters in counts:
+        progress.say(f"trying {n_clusters} clusters")
+        found = propose(sketches, n_clusters, "auto")
+        kept = found.labels >= 0
+        results.append(
+            {
+                "n_clusters": n_clusters,
+                "score": silhouette(points[kept], found.labels[kept]),
+                "separated": found.is_separated,
+                "smallest_share": float(np.bincount(found.labels[kept], minlength=n_clusters).min() / kept.sum()),
+            }
+        )
+    return results
+
+
+def silhouette(points: np.ndarray, labels: np.ndarray) -> float:
+    """Return the mean silhouette, with root mean square distances to a cluster's members, which need no pairs."""
+    labels = np.unique(labels, return_inverse=True)[1].astype(np.int32)
+    if not labels.any():
+        return 0.0
+    sums = ClusterSums.zeros(labels.max() + 1, [points.shape[1]])
+    sums.add(0, np.ascontiguousarray(points), labels, np.ones(len(labels)))
+    squares, sizes = cdist(points, sums.means()[0], "sqeuclidean"), sums.sizes[0]
+    variances = np.bincount(labels, squares[np.arange(len(labels)), labels]) / sizes
+    own, rival = own_and_rival(np.sqrt(squares + variances), labels)
+    # A point is not its own neighbour, and one that is alone scores 0.
+    own *= np.sqrt(sizes / np.maximum(sizes - 1, 1))[labels]
+    larger = np.maximum(own, rival)
+    return float(np.mean((sizes[labels] > 1) * (rival - own) / np.where(larger > 0, larger, 1)))

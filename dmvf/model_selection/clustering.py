@@ -1,0 +1,47 @@
+"""Score DeepMVC against known labels, and choose the number of clusters without them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from dmvf.algorithms.parameters import require_integer
+from dmvf.deepmvc.estimator import DeepMVC
+from dmvf.deepmvc.sketch import MAX_CLUSTERS
+from dmvf.errors import InputError
+from dmvf.metrics import clustering_scores
+
+
+def evaluate_deepmvc(model: DeepMVC, views: Any, labels: Any, *, mask: Any = None) -> dict[str, Any]:
+    """Fit a copy of `model`, and one from the k-means start as a baseline, and score both against `labels`.
+
+    Returns `n_samples`, `n_clusters` and, by method, the `scores` of `dmvf.metrics.clustering_scores`.
+    """
+    n_samples = model.plan(views, mask=mask).n_rows
+    # This refuses bad labels before any fit.
+    scores = {"one cluster": clustering_scores(labels, np.broadcast_to(0, n_samples))}
+    for name, changes in ("k-means start", {"init": "kmeans", "checkpoint": None}), ("DeepMVC", {}):
+        scores[name] = clustering_scores(labels, clone(model).set_params(**changes).fit_predict(views, mask=mask))
+    return {"n_samples": n_samples, "n_clusters": int(model.n_clusters), "scores": dict(reversed(scores.items()))}
+
+
+def sweep_deepmvc(
+    model: DeepMVC, views: Any, n_clusters: Iterable[int] = range(2, 13), *, mask: Any = None
+) -> dict[str, Any]:
+    """Try each number of clusters on a sample, with `model`'s weighting, seed and resources. Needs no labels.
+
+    All numbers share three passes over the data. Returns the suggestion as `best`, and `results` with, for each
+    number, a silhouette `score`, whether the clusters are well `separated`, and the `smallest_share`.
+    The suggestion is the largest number that is well separated or, if none is, that with the highest score.
+    """
+    counts = list(n_clusters) if isinstance(n_clusters, Iterable) else []
+    if not counts:
+        raise InputError(f"n_clusters is {n_clusters!r}. Give the numbers to try, such as range(2, 13).")
+    for count in counts:
+        require_integer("A number of clusters to try", count, 2, MAX_CLUSTERS)
+    widest = clone(model).set_params(n_clusters=max(counts), init="auto", checkpoint=None)
+    results = widest._sweep(views, mask, sorted(set(map(int, counts))))
+    separated = [result for result in results if result["separated"]]
+    best = separated[-1] if separated else max(results, key=lambda result: result["score"])
+    return {"best": best["n_clusters"], "results": results}
