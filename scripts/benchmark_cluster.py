@@ -111,7 +111,7 @@ def long_run(folder: Path, n_rows: int) -> None:
                 print(f"{name}, iteration {100 * index}: {line}")
 
 
-CASES = {"speed": (speed, 4_000_000), "traffic": (traffic, 200_000), "long-run": (long_run, 4000)}
+CASES = {"speed": (speed, 2_000_000), "traffic": (traffic, 200_000), "long-run": (long_run, 4000)}
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ import numpy as np
 from dask.sizeof import sizeof
 from threadpoolctl import ThreadpoolController
 
+from dmvf.engine.resources import reuse_freed_blocks
 from dmvf.kernels.blocks import aligned_empty
 from dmvf.storage import files
 from dmvf.storage.scratch import Scratch
@@ -73,6 +74,7 @@ class ShippedPass:
             files.write_checked(f"{self._folder}/{index}", np.frombuffer(buffer.raw(), np.uint8))
 
     def run(self, span: slice) -> Any:
+        reuse_freed_blocks()
         buffers = [files.read_checked(f"{self._folder}/{i}", aligned_empty(n)) for i, n in enumerate(self._sizes)]
         with one_blas_thread():
             return pickle.loads(self._pickle, buffers=buffers).run(span)

@@ -1,7 +1,9 @@
 """The memory and threads that a job may use."""
 
+import ctypes
 import functools
 import os
+import platform
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,6 +52,18 @@ def find_resources(max_memory: str | int | None, n_jobs: int | None, workers: li
     allowed = [int(w["memory_limit"] * _WORKER_SHARE) if w["memory_limit"] else budget for w in workers]
     worker_memory = min(allowed if max_memory is None else [*allowed, budget])
     return Resources(min(budget, limit), threads, len(workers), worker_memory, max(w["nthreads"] for w in workers))
+
+
+@functools.cache
+def reuse_freed_blocks() -> None:
+    """Let this worker's allocator keep one block's memory for the next, as it does in other processes.
+
+    Dask sets MALLOC_TRIM_THRESHOLD_, after which glibc maps and zeroes every array of over 128 kB afresh.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
 
 
 def resident_bytes() -> int:

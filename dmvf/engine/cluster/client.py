@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 from distributed import Client, KilledWorker, Scheduler
 from distributed.scheduler import NoWorkerError
@@ -75,16 +76,19 @@ def wait_for_workers(client: Client, endpoint: Endpoint, config: Config, deadlin
 @contextmanager
 def patient_scheduler(client: Client, timeout: float) -> Iterator[None]:
     """Make the scheduler outlast dying workers without waiting for ever, then put its settings back."""
-    before = client.run_on_scheduler(swap_limits, ALLOWED_FAILURES, timeout)
+    # By default Dask queues a second task on a busy worker, which may then finish long after the others.
+    settings = {"allowed_failures": ALLOWED_FAILURES, "no_workers_timeout": timeout, "WORKER_SATURATION": 1.0}
+    before = client.run_on_scheduler(swap_settings, settings)
     try:
         yield
     finally:
         if client.status == "running":
             with suppress(OSError):  # The scheduler has gone, and its settings with it.
-                client.run_on_scheduler(swap_limits, *before)
+                client.run_on_scheduler(swap_settings, before)
 
 
-def swap_limits(failures: int, timeout: float | None, dask_scheduler: Scheduler) -> tuple[int, float | None]:
-    before = dask_scheduler.allowed_failures, dask_scheduler.no_workers_timeout
-    dask_scheduler.allowed_failures, dask_scheduler.no_workers_timeout = failures, timeout
+def swap_settings(settings: dict[str, Any], dask_scheduler: Scheduler) -> dict[str, Any]:
+    before = {name: getattr(dask_scheduler, name) for name in settings}
+    for name, value in settings.items():
+        setattr(dask_scheduler, name, value)
     return before
