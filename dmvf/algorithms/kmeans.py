@@ -36,11 +36,12 @@ def kmeans(
     n_restarts: int,
     random: np.random.Generator,
     weights: np.ndarray | None = None,
+    max_steps: int = _SAMPLE_STEPS,
 ) -> Clustering:
     """Return the best of several runs from k-means++, on rows in memory."""
     weights = np.ones(len(blocks[0])) if weights is None else weights
     points = _sketch(blocks, random)
-    jobs = [partial(_run, blocks, points, n_clusters, weights, child) for child in random.spawn(n_restarts)]
+    jobs = [partial(_run, blocks, points, n_clusters, weights, max_steps, child) for child in random.spawn(n_restarts)]
     best = None
     # A few at a time, since each result holds its centres.
     for first in range(0, n_restarts, engine.plan.n_threads):
@@ -51,10 +52,10 @@ def kmeans(
     return best
 
 
-def lloyd(blocks: Sequence[Block], centres: list[np.ndarray], weights: np.ndarray) -> Clustering:
+def lloyd(blocks: Sequence[Block], centres: list[np.ndarray], weights: np.ndarray, max_steps: int) -> Clustering:
     """Move the centres to a local optimum, on rows in memory."""
     inertia, by_view = math.inf, np.tile(weights, (len(blocks), 1))
-    for _ in range(_SAMPLE_STEPS):
+    for _ in range(max_steps):
         sums = ClusterSums.zeros(len(centres[0]), [block.shape[1] for block in blocks])
         labels = _assign(blocks, range(len(blocks)), Centres(centres, blocks[0].dtype), None, by_view, sums)
         centres, previous, inertia = _move(centres, sums), inertia, sums.losses.sum()
@@ -133,10 +134,15 @@ def _move(centres: Sequence[np.ndarray], sums: ClusterSums) -> list[np.ndarray]:
 
 
 def _run(
-    blocks: Sequence[Block], points: np.ndarray, n_clusters: int, weights: np.ndarray, random: np.random.Generator
+    blocks: Sequence[Block],
+    points: np.ndarray,
+    n_clusters: int,
+    weights: np.ndarray,
+    max_steps: int,
+    random: np.random.Generator,
 ) -> Clustering:
     seeds = spread_seeds(points, weights, random.random((n_clusters, 2 + int(math.log(n_clusters)))), _TIE)
-    return lloyd(blocks, [to_dense(take(block, seeds)) for block in blocks], weights)
+    return lloyd(blocks, [to_dense(take(block, seeds)) for block in blocks], weights, max_steps)
 
 
 def _sketch(blocks: Sequence[Block], random: np.random.Generator) -> np.ndarray:

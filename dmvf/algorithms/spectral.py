@@ -1,6 +1,7 @@
 """Spectral embedding of a sample of points: their neighbour graph, and its leading eigenvectors."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.sparse
@@ -9,7 +10,7 @@ from dmvf.algorithms.pca import orthonormalize, project, squared_lengths, unit_r
 from dmvf.kernels.blocks import Csr, slices
 from dmvf.storage.matrices import from_scipy
 
-_TILE_VALUES = 1 << 18
+_TILE_VALUES = 1 << 17
 _FILTER_ROUNDS, _MAX_DEGREE = 4, 24
 # One round of filtering may favour a vector by this much before float32 loses the others.
 _MAX_GAIN = 1e3
@@ -17,15 +18,20 @@ _MAX_GAIN = 1e3
 
 def nearest_points(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each point's `count` nearest other points, the furthest last, and their squared distances."""
-    lengths = squared_lengths(points).astype(points.dtype)
-    left, right = np.column_stack([-2 * points, np.ones_like(lengths)]), np.vstack([points.T, lengths])
     neighbors, distances = np.empty((len(points), count), np.int32), np.empty((len(points), count), points.dtype)
-    for tile in slices(len(points), max(_TILE_VALUES // len(points), 32)):
-        partial = left[tile] @ right
-        np.fill_diagonal(partial[:, tile], np.inf)
-        neighbors[tile] = np.argpartition(partial, count - 1)[:, :count]
-        distances[tile] = np.take_along_axis(partial, neighbors[tile], 1)
-    return neighbors, np.maximum(distances + lengths[:, None], 0)
+    for tile, squares in _squared_distances(points):
+        neighbors[tile] = np.argpartition(squares, count - 1)[:, :count]
+        distances[tile] = np.take_along_axis(squares, neighbors[tile], 1)
+    return neighbors, np.maximum(distances, 0)
+
+
+def squared_reach(points: np.ndarray, count: int) -> np.ndarray:
+    """Return the squared distance within which each point has `count` others."""
+    reach = np.empty(len(points))
+    for tile, squares in _squared_distances(points):
+        squares.partition(count - 1)
+        reach[tile] = squares[:, count - 1]
+    return np.maximum(reach, 0)
 
 
 def spectral_embedding(points: np.ndarray, n_neighbors: int, rank: int, random: np.random.Generator) -> np.ndarray:
@@ -42,6 +48,16 @@ def spectral_embedding(points: np.ndarray, n_neighbors: int, rank: int, random: 
     roots = np.sqrt(graph.sum(axis=1))
     graph.data /= np.repeat(roots, np.diff(graph.indptr)) * roots[graph.indices]
     return unit_rows(_leading_eigenvectors(from_scipy(graph), rank, random))
+
+
+def _squared_distances(points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield a few points' distances to all the others at a time."""
+    lengths, ones = squared_lengths(points).astype(points.dtype), np.ones(len(points), points.dtype)
+    left, right = np.column_stack([-2 * points, ones, lengths]), np.vstack([points.T, lengths, ones])
+    for tile in slices(len(points), max(_TILE_VALUES // len(points), 32)):
+        squares = left[tile] @ right
+        np.fill_diagonal(squares[:, tile], np.inf)
+        yield tile, squares
 
 
 def _leading_eigenvectors(graph: Csr, rank: int, random: np.random.Generator) -> np.ndarray:

@@ -73,4 +73,4 @@ def _sketch_bytes(views: Sequence[Matrix], n_clusters: int) -> int:
     axes = max(view.shape[1] for view in views) * (rank + 16) * 4
     graph = n_rows * (40 * min(MAX_NEIGHBORS, n_rows // n_clusters + 10) + 40 * (n_clusters + 16))
     # Two scalings, each with plain and inner scores, and the copies that join them.
-    return 6 * scores + max(4 * min(axes, 4 * MAX_AXIS_VALUES), graph)
+    return 6 * scores + max(4 * min(axes, 4 * MAX_AXIS_VALUES), 2 * graph)

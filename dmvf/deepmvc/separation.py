@@ -12,12 +12,14 @@ from dmvf.deepmvc.sketch import Sketch
 # How isolated a row must be to count as an outlier is not known, so each of these is tried.
 _ISOLATIONS = (np.inf, 27, 9, 3, 1.5)
 _MOST_OUTLIERS = 0.15
-_RESTARTS = 3
+# Separated clusters settle within a few steps, so no time is spent on others.
+_RESTARTS, _STEPS = 2, 4
 # In every cluster, this share of the rows must be this far from the border, where the centre is at 1.
 # Two normal clusters pass from 4.7 standard deviations apart.
 _CLEAR_SHARE, _CLEARANCE = 0.95, 0.3
-# Few rows in many dimensions can be split with a gap by chance, but not this many standard deviations apart.
-_LEAST_DISTANCE = 4
+# Few rows in many dimensions can be split with a gap by chance, so centres must also be this many standard
+# deviations apart, beyond this many times the squared error of their positions.
+_LEAST_DISTANCE, _CHANCE = 4, 3
 # A group this many times wider than the usual is scattered outliers.
 _MOST_WIDTH = 5
 
@@ -48,24 +50,27 @@ def _inlier_sets(isolation: np.ndarray, least: int) -> Iterator[np.ndarray]:
 
 
 def _candidates(sketch: Sketch, points: np.ndarray, n_clusters: int) -> Iterator[Clustering]:
-    yield kmeans(sketch.engine, [points], n_clusters, _RESTARTS, sketch.random())
+    yield kmeans(sketch.engine, [points], n_clusters, _RESTARTS, sketch.random(), max_steps=_STEPS)
     # k-means would rather halve a large cluster than find a small one. Merging finer groups by distance does not.
-    fine = kmeans(sketch.engine, [points], min(2 * n_clusters + 8, len(points)), 1, sketch.random())
+    fine = kmeans(sketch.engine, [points], min(2 * n_clusters + 8, len(points)), 1, sketch.random(), max_steps=2)
     sizes = np.bincount(fine.labels, minlength=len(fine.centres[0]))
     centres, sizes = fine.centres[0][sizes > sketch.few_rows], sizes[sizes > sketch.few_rows]
     if len(centres) > n_clusters:
         members = np.eye(n_clusters)[cut_tree(linkage(centres, "average"), n_clusters)[:, 0]].T * sizes
-        yield lloyd([points], [members @ centres / members.sum(axis=1, keepdims=True)], np.ones(len(points)))
+        yield lloyd([points], [members @ centres / members.sum(axis=1, keepdims=True)], np.ones(len(points)), _STEPS)
 
 
 def _is_separated(points: np.ndarray, found: Clustering, few_rows: int) -> bool:
     (centres,), labels = found.centres, found.labels
-    if np.bincount(labels, minlength=len(centres)).min() <= few_rows:
+    if (sizes := np.bincount(labels, minlength=len(centres))).min() <= few_rows:
         return False
     distances, between = cdist(points, centres, "sqeuclidean"), cdist(centres, centres, "sqeuclidean")
     own = distances[np.arange(len(points)), labels]
     np.fill_diagonal(between, np.inf)
-    if between.min() <= _LEAST_DISTANCE**2 * np.median(own) / points.shape[1]:
+    if (
+        between
+        <= np.median(own) * (_LEAST_DISTANCE**2 / points.shape[1] + _CHANCE * np.add.outer(1 / sizes, 1 / sizes))
+    ).any():
         return False
     # Measured along the line between two centres, so that noise in other directions does not count.
     clearances = (distances - own[:, None]) / between[labels]

@@ -1,24 +1,27 @@
 """The sample in few dimensions, where the spectral and automatic starts look for clusters."""
 
-from functools import cached_property
+import itertools
+from functools import cached_property, partial
 
 import numpy as np
 
 from dmvf.algorithms.centres import Scales
 from dmvf.algorithms.kmeans import kmeans
 from dmvf.algorithms.pca import principal_components, squared_lengths, unit_rows
-from dmvf.algorithms.spectral import nearest_points, spectral_embedding
+from dmvf.algorithms.spectral import spectral_embedding, squared_reach
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.inputs import present_rows
+from dmvf.engine.passes import run_here
 
 MAX_CLUSTERS = 500
 MAX_NEIGHBORS = 300
 _MAX_RANK = 300
 _RESTARTS = 10
-# A view counts in full if it agrees with another view this share as well as the best pair do.
-_FULL_AGREEMENT = 1 / 3
+# A view is trusted in full if another explains a tenth of it, or a third as much as in the best pair of views.
+_AMPLE_AGREEMENT, _SHARE_OF_BEST = 0.1, 1 / 3
 # Below this, no two views are taken to agree.
 _LEAST_AGREEMENT = 0.02
+_LEAST_TRUST = 0.01
 # The graphs leave out rows that are this many times more isolated than most.
 _GROSS = 10
 
@@ -28,24 +31,27 @@ def view_rank(n_clusters: int) -> int:
 
 
 class Sketch:
-    """Each view's principal components, for up to `n_clusters` clusters. A missing view lies at its mean."""
+    """Each view's `rank` principal components, for up to `n_clusters` clusters. A missing view lies at its mean."""
 
-    def __init__(self, data: Dataset, scales: Scales, n_clusters: int) -> None:
+    def __init__(self, data: Dataset, scales: Scales, n_clusters: int, rank: int) -> None:
         self.engine, self.scales, self._seed, self._n_clusters = data.engine, scales, data.seed, n_clusters
         self.n_rows = len(data.sample.present)
         self._views: list[np.ndarray] = []
         # Centred scores with the outermost rows pulled in: what a view is like without its outliers.
         self._inner: list[np.ndarray] = []
-        leftovers = []
+        leftovers, used = [], []
         for view in np.flatnonzero(data.sample.present.any(axis=0)).tolist():
             present = data.sample.present[:, view]
             rows = present_rows(data.sample.filled(view, scales[view]), present)
-            found = principal_components(rows, view_rank(n_clusters), self.random())
+            found = principal_components(rows, rank, self.random())
             if found.scores.shape[1]:
+                used.append(view)
                 self._views.append(_spread(found.scores, present))
                 self._inner.append(_spread(found.scores * found.weights[:, None], present))
                 leftovers.append(_spread(found.leftovers, present))
-        self._weights = _agreement_weights(self._inner, 2 * n_clusters)
+        self.trust = np.ones(len(scales))
+        self.trust[used] = _trust(self._inner, data.sample.present[:, used], 2 * n_clusters)
+        self._weights = np.sqrt(self.trust[used])
         self._leftovers = self._weights**2 @ np.reshape(leftovers, (-1, self.n_rows))
 
     def random(self) -> np.random.Generator:
@@ -62,7 +68,7 @@ class Sketch:
         scores, leftovers = self._joint
         if self.n_rows <= self.few_rows:
             return np.ones(self.n_rows)
-        distances = np.sqrt(nearest_points(scores, self.few_rows)[1][:, -1] + leftovers)
+        distances = np.sqrt(squared_reach(scores, self.few_rows) + leftovers)
         # Where most rows have duplicates, nothing says how far apart the others should be.
         usual = np.quantile(distances, 0.8)
         return (
@@ -83,15 +89,16 @@ class Sketch:
         """
         kept = np.flatnonzero(self.isolation <= _GROSS)
         kept = kept if len(kept) >= 2 * n_clusters else np.arange(self.n_rows)
-        labels = np.full(self.n_rows, -1, np.int32)
         if len(kept) == n_clusters:
             return np.arange(n_clusters, dtype=np.int32)
+        labels = np.full(self.n_rows, -1, np.int32)
         # With fewer neighbours than a cluster has members, graphs split off small groups of near duplicates.
         n_neighbors = min(int(np.clip(len(kept) // n_clusters, 10, MAX_NEIGHBORS)), len(kept) // 2)
-        embeddings = [
-            spectral_embedding(unit_rows(points[kept]), n_neighbors, n_clusters, self.random())
+        jobs = [
+            partial(spectral_embedding, unit_rows(points[kept]), n_neighbors, n_clusters, self.random())
             for points in (self.joint(n_clusters), self._evened[:, : 3 * n_clusters])
         ]
+        embeddings = run_here(jobs, min(self.engine.resources.driver_threads, len(jobs)))
         labels[kept] = kmeans(self.engine, [np.hstack(embeddings)], n_clusters, _RESTARTS, self.random()).labels
         return labels
 
@@ -122,18 +129,21 @@ def _spread(values: np.ndarray, present: np.ndarray) -> np.ndarray:
     return full
 
 
-def _agreement_weights(views: list[np.ndarray], rank: int) -> np.ndarray:
+def _trust(views: list[np.ndarray], present: np.ndarray, rank: int) -> np.ndarray:
     """Turn down views that share little with any other view, such as noise. Of two views, neither can be blamed."""
     if len(views) < 3:
         return np.ones(len(views))
     lengths = [np.linalg.norm(view[:, :rank], axis=0) for view in views]
     bases = [(view[:, :rank] / length).astype(np.float32) for view, length in zip(views, lengths, strict=True)]
-    agreements = np.zeros(len(views))
-    for view, (basis, length) in enumerate(zip(bases, lengths, strict=True)):
-        shares = length**2 / (length**2).sum()
-        # The share of the view's variance that another's components explain, beyond chance.
-        others = bases[:view] + bases[view + 1 :]
-        agreements[view] = max(shares @ squared_lengths(basis.T @ o) - o.shape[1] / len(o) for o in others)
-    if agreements.max() < max(_LEAST_AGREEMENT, 3 * rank**0.5 / len(bases[0])):
+    together, agreements = present.T.astype(float) @ present, np.zeros(len(views))
+    for view, other in itertools.permutations(range(len(views)), 2):
+        if both := together[view, other]:
+            # The share of the view's variance that the other's components explain, in the rows that have both.
+            shares, width = lengths[view] ** 2 / (lengths[view] ** 2).sum(), len(lengths[other])
+            overlap = both**2 / (together[view, view] * together[other, other])
+            explained = min(shares @ squared_lengths(bases[view].T @ bases[other]) / overlap, 1)
+            chance = (width + 3 * np.sqrt(2 * width * shares @ shares)) / both
+            agreements[view] = max(agreements[view], explained - chance)
+    if agreements.max() < _LEAST_AGREEMENT:
         return np.ones(len(views))
-    return np.sqrt(np.clip(agreements / (_FULL_AGREEMENT * agreements.max()), 1e-2, 1))
+    return np.clip(agreements / min(_SHARE_OF_BEST * agreements.max(), _AMPLE_AGREEMENT), _LEAST_TRUST, 1)

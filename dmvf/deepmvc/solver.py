@@ -31,6 +31,7 @@ class State:
     view_weights: np.ndarray
     centres: list[np.ndarray]  # those that the labels were found with, before `scales`
     scales: Scales
+    trust: np.ndarray  # each view's factor in the objective
     floor: float = 0.0
 
 
@@ -55,8 +56,10 @@ class Solver:
         start = self.find_start(present)
         centres = [view.astype(self.data.views.dtype) for view in start.sums.means()]
         labels = np.empty(0, np.int32) if start.labels is None else start.labels
-        view_weights = self.data.informative / n_views
-        state = State(Assignment(labels, present), start.sums, view_weights, centres, start.scales, start.floor)
+        trust = self.data.informative * start.trust
+        state = State(
+            Assignment(labels, present), start.sums, trust / n_views, centres, start.scales, trust, start.floor
+        )
         # This pass also weighs the samples, so that outliers do not drag the first centres of all the data.
         return self._search(state, self._prepare(centres, state), None)[0] if start.labels is None else state
 
@@ -70,6 +73,7 @@ class Solver:
             "sizes": state.sums.sizes,
             "losses": state.sums.losses,
             "view_weights": state.view_weights,
+            "trust": state.trust,
             "floor": np.array([state.floor]),
         }
 
@@ -84,6 +88,7 @@ class Solver:
             arrays["view_weights"][:],
             [arrays[f"centres{view}"][:] for view in views],
             [arrays[f"scales{view}"][:] if f"scales{view}" in arrays else None for view in views],
+            arrays["trust"][:],
             float(arrays["floor"][:][0]),
         )
 
@@ -97,10 +102,12 @@ class Solver:
         step = partial(blocks.search_block, views, centres, previous, state.view_weights, eps, state.assignment, new)
         sums = engine.map_reduce(step, partial(ClusterSums.zeros, self.n_clusters, views.widths))
         counts = sums.sizes.sum(axis=1)
-        losses, used = sums.losses + toll * counts, self.data.informative & (counts > 0)
+        losses, used = sums.losses + toll * counts, counts > 0
         # A view is weighed by the loss that it would have if every sample had it.
-        view_weights = used * 0.5 / np.sqrt(np.where(used, losses * views.n_rows / np.maximum(counts, 1), 1))
-        return State(new, sums, view_weights, centres.values, state.scales), float(view_weights @ losses)
+        view_weights = (
+            used * state.trust * 0.5 / np.sqrt(np.where(used, losses * views.n_rows / np.maximum(counts, 1), 1))
+        )
+        return State(new, sums, view_weights, centres.values, state.scales, state.trust), float(view_weights @ losses)
 
     def _recover_empty(self, state: State, means: list[np.ndarray]) -> list[np.ndarray]:
         """Put each empty cluster's centre by one of the worst-fitted samples. That cannot raise the objective."""

@@ -12,7 +12,7 @@ from dmvf.algorithms.centres import ClusterSums, Scales
 from dmvf.deepmvc import blocks
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.separation import find_separated
-from dmvf.deepmvc.sketch import Sketch
+from dmvf.deepmvc.sketch import Sketch, view_rank
 from dmvf.engine.engine import Engine, Rows
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
@@ -28,6 +28,7 @@ class Start:
     sums: ClusterSums
     scales: Scales
     floor: float = 0.0  # the value of the indicator's zeros
+    trust: np.ndarray | float = 1.0  # each view's factor in the objective
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,13 @@ def from_sample(data: Dataset, n_clusters: int, init: str) -> Start:
     sums = data.sample.sums(
         np.maximum(found.labels, 0), n_clusters, (found.labels >= 0).astype(float), range(len(data.census))
     )
-    return Start(None, sums, found.sketch.scales)
+    return Start(None, sums, found.sketch.scales, trust=found.sketch.trust if data.weighted else 1.0)
 
 
 def sketch_sample(data: Dataset, n_clusters: int, init: str) -> list[Sketch]:
-    return [Sketch(data, scales, n_clusters) for scales in data.scalings[: None if init == "auto" else 1]]
+    # The second scaling is searched only for separated clusters, which need few components.
+    ranks = [view_rank(n_clusters), min(n_clusters + 2, view_rank(n_clusters))][: 2 if init == "auto" else 1]
+    return [Sketch(data, scales, n_clusters, rank) for scales, rank in zip(data.scalings, ranks, strict=False)]
 
 
 def propose(sketches: Sequence[Sketch], n_clusters: int, init: str) -> Proposal:

@@ -9,6 +9,7 @@ from dmvf.cli.fitting import Method, register_method
 from dmvf.cli.inputs import open_inputs
 from dmvf.cli.options import SEED_AND_DTYPE, Option, word_or_none
 from dmvf.cli.parser import Commands
+from dmvf.errors import InputError
 
 OPTIONS = (
     Option("n_clusters", int, 10, "the number of clusters"),
@@ -26,14 +27,28 @@ def register(commands: Commands) -> None:
     register_method(commands, METHOD)
 
 
-def _add_inputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--view", action="append", required=True, metavar="PATH", help="samples × features; may repeat")
+def add_inputs(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument(
+        "--view", action="append", default=[], required=required, metavar="PATH", help="samples × features; may repeat"
+    )
+    add_mask(parser)
+
+
+def add_mask(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--mask", metavar="PATH", help="samples × views: 1 where a sample has a view, 0 where not")
+
+
+def input_paths(arguments: argparse.Namespace) -> list[str]:
+    return [*arguments.view, *([arguments.mask] if arguments.mask else [])]
 
 
 @contextmanager
-def _open_inputs(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    with open_inputs(arguments, arguments.view) as (views,):
-        yield {"views": views}
+def open_views(arguments: argparse.Namespace, model: Any = None) -> Iterator[dict[str, Any]]:
+    """Yield `views` and `mask`, aligned by ID. `model` is the fitted model that they are new data for, if any."""
+    if not arguments.view:
+        raise InputError("There are no views for the mask. Name them with --view.")
+    with open_inputs(arguments, input_paths(arguments), model=model) as (views,):
+        yield {"views": views[:-1], "mask": views[-1]} if arguments.mask else {"views": views}
 
 
-METHOD = Method("DeepMVC", "cluster samples by several views", OPTIONS, _add_inputs, lambda a: a.view, _open_inputs)
+METHOD = Method("DeepMVC", "cluster samples by several views", OPTIONS, add_inputs, input_paths, open_views)
