@@ -21,9 +21,9 @@ SETS = "3-sources BBC BBCSport CiteSeer reuters_1200 Handwritten_numerals 100lea
 METHODS = ("default", "authors", "kmeans", "spectral")
 
 
-def weighted(views: list, n_clusters: int) -> np.ndarray | scipy.sparse.csr_matrix:
+def weighted(views: list) -> np.ndarray | scipy.sparse.csr_matrix:
     """Return the views side by side, as DeepMVC weighs them."""
-    model = dmvf.DeepMVC(n_clusters, init=np.arange(views[0].shape[0]) % n_clusters, max_iter=1).fit(views)
+    model = dmvf.DeepMVC(2, init="kmeans", max_iter=1, random_state=0).fit(views)
     parts = [
         normalize(scipy.sparse.csr_matrix(view, dtype=float).log1p().multiply(scales))
         if kind == "counts"
@@ -48,7 +48,7 @@ def table(arguments: argparse.Namespace) -> None:
     for name in arguments.sets:
         views, truth = read(arguments, name)
         n_clusters, row = len(set(truth)), []
-        joined = weighted(views, n_clusters)
+        joined = weighted(views)
         for method in arguments.methods:
             runs = []
             for seed in arguments.seeds:
