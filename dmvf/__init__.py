@@ -12,7 +12,7 @@ _HOMES = {
     "check_table_path": "storage.tables",
     "connect": "engine.cluster",
     "convert": "readers",
-    "exit_on_sigterm": "algorithms.signals",
+    "exit_on_sigterm": "engine.signals",
     "inspect": "storage.inspection",
     "load": "models",
     "neighbor_graph": "algorithms.neighbors",
@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from dmvf import datasets as datasets
     from dmvf import errors as errors
     from dmvf import metrics as metrics
-    from dmvf.algorithms.signals import exit_on_sigterm as exit_on_sigterm
     from dmvf.deepmvc.estimator import DeepMVC as DeepMVC
     from dmvf.engine.cluster import connect as connect
+    from dmvf.engine.signals import exit_on_sigterm as exit_on_sigterm
     from dmvf.lce.estimator import LCE as LCE
     from dmvf.models import load as load
     from dmvf.readers import convert as convert

@@ -147,3 +147,18 @@ def test_rows_with_ids_are_never_paired_by_position(name):
     first, second = (pd.DataFrame(x, index=[f"item {i}" for i in range(60)]) for x in lce_case()[:2])
     with pytest.raises(InputError, match=r"Row 0 is 'item 0'.*but 'item 59'"):
         FITS[name](first, second[::-1])
+
+
+@each_method
+def test_a_shuffled_frame_is_not_paired_with_a_plain_one(name):
+    first, second = map(pd.DataFrame, lce_case()[:2])
+    with pytest.raises(InputError, match="same order"):
+        FITS[name](first, second.sample(frac=1, random_state=0))
+
+
+def test_a_dask_frames_columns_are_checked():
+    import dask.dataframe
+
+    frame = pd.DataFrame(lce_case()[0]).add_prefix("f")
+    with pytest.raises(InputError, match="'f29', but was 'f0'"):
+        dmvf.DeepMVC(2).fit(frame).predict(dask.dataframe.from_pandas(frame.iloc[:, ::-1], 2))

@@ -1,7 +1,9 @@
 """What both estimators promise."""
 
+import contextlib
 import gc
 import pickle
+import signal
 
 import dask
 import numpy as np
@@ -146,3 +148,44 @@ def test_a_checkpoint_replaces_nothing_else_and_is_checked(model, tmp_path):
     (state / "history/c.0").write_bytes(b"")
     with pytest.raises(errors.DamagedStoreError, match=r"history/c\.0"):
         model.fit(tmp_path / "x")
+
+
+def test_a_checkpoint_knows_the_order_of_named_views(model, tmp_path):
+    model.set_params(checkpoint=tmp_path / "saved").fit({"a": CONTENT, "b": INTERACTIONS})
+    with pytest.raises(errors.InputError, match="the order of the inputs"):
+        model.fit({"b": INTERACTIONS, "a": CONTENT})
+
+
+def test_removing_a_checkpoint_leaves_the_users_files(model, tmp_path):
+    model.set_params(checkpoint=tmp_path / "run").fit(CONTENT).save(tmp_path / "run/model")
+    dmvf.remove_checkpoint(tmp_path / "run")
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["model"]
+
+
+def test_a_loaded_model_never_mixes_with_its_replacement(tmp_path):
+    store = dmvf.write_matrix(CONTENT, tmp_path / "x")
+    dmvf.LCE(3, random_state=0).fit(store).save(tmp_path / "model")
+    loaded = dmvf.load(tmp_path / "model")
+    dmvf.LCE(3, random_state=1).fit(store).save(tmp_path / "model", overwrite=True)
+    with pytest.raises(errors.DamagedStoreError, match="replaced since it was opened"):
+        np.asarray(loaded.embedding_)
+
+
+def test_ids_outlive_the_input(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("dmvf.storage.ids._IDS_PER_READ", 16)
+    model.fit(dmvf.write_matrix(CONTENT, tmp_path / "x", row_ids=range(100, 160)))
+    dmvf.write_matrix(CONTENT, tmp_path / "x", overwrite=True)
+    model.save(tmp_path / "model")
+    assert np.asarray(dmvf.load(tmp_path / "model").row_ids_).tolist() == list(range(100, 160))
+
+
+def test_a_signal_that_a_finalizer_swallows_still_stops_the_fit(model, monkeypatch):
+    def advance(*_):
+        with contextlib.suppress(SystemExit):
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr("dmvf.algorithms.progress.Progress.advance", advance)
+    with pytest.raises(SystemExit, match="143"):
+        model.fit(CONTENT)
+    monkeypatch.undo()
+    assert model.fit(CONTENT).n_iter_ == 8

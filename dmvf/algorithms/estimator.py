@@ -14,15 +14,15 @@ from dmvf import __version__
 from dmvf.algorithms.iteration import Outcome, Solver, State, Stopping, minimize
 from dmvf.algorithms.parameters import draw_seed, dtype_name, require_choice, require_integer, require_number
 from dmvf.algorithms.progress import Progress
-from dmvf.algorithms.signals import exit_on_sigterm
 from dmvf.engine.engine import Engine, Rows, as_dask
 from dmvf.engine.resources import find_resources
+from dmvf.engine.signals import exit_on_sigterm
 from dmvf.engine.views import is_named, name_views
 from dmvf.errors import InputError
 from dmvf.storage import claims, files
 from dmvf.storage.bundles import write_bundle
 from dmvf.storage.checkpoints import Checkpoint
-from dmvf.storage.ids import first_difference
+from dmvf.storage.ids import detach_ids, first_difference
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.publishing import publish
 
@@ -154,6 +154,7 @@ class Estimator(BaseEstimator):
             return None
         parameters = {name: value for name, value in self._plain_parameters().items() if name not in _RUN_SETTINGS}
         job = {"method": self._method(), **parameters, "dtype": engine.plan.dtype, **inputs}
+        job["the order of the inputs"] = list(inputs)
         return Checkpoint(files.locate(self.checkpoint), job, engine.scratch.url)
 
     def _minimize(
@@ -171,7 +172,7 @@ class Estimator(BaseEstimator):
         """`opened` are the views as `Engine.open` returned them. `per_sample` are results with a row a sample."""
         self.feature_names_ = [None if matrix.column_ids is None else matrix.column_ids[:] for matrix in opened]
         if (row_ids := next((m.row_ids for m in opened if m.row_ids is not None), None)) is not None:
-            per_sample["row_ids_"] = row_ids
+            per_sample["row_ids_"] = detach_ids(row_ids, self.work_dir)
         self.view_names_ = [str(name) for name in views] if is_named(views) else None
         self.view_widths_ = [matrix.shape[1] for matrix in opened]
         self._fit_parameters, self._lazy = self._plain_parameters(), lazy

@@ -69,6 +69,9 @@ def _fit(method: Method, arguments: argparse.Namespace) -> Result:
     began, output, paths = time.monotonic(), arguments.output, method.input_paths(arguments)
     checkpoint = None if arguments.no_checkpoint else arguments.checkpoint or f"{output.rstrip('/')}.checkpoint"
     require_apart(output, paths)
+    for place in filter(None, [output, checkpoint]):
+        if "work_dir" in arguments and _normalize(arguments.work_dir).startswith(_normalize(place)):
+            raise InputError(f"--work-dir {arguments.work_dir} lies inside {place}. Choose a folder outside it.")
     if checkpoint:
         require_apart(checkpoint, [output, *paths])
     # The system's temporary folder is often small, in memory, or private to a node. The output's is not.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dmvf
+from dmvf.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ def run_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def cluster_of(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
+    if "" in (arguments.cluster, arguments.scheduler):
+        raise InputError("--cluster or --scheduler is empty. Give it a value, or leave it out.")
     if arguments.cluster or arguments.scheduler:
         return dmvf.connect(arguments.cluster, scheduler=arguments.scheduler)
     return nullcontext()

@@ -12,13 +12,15 @@ from numpy.typing import DTypeLike
 from dmvf.engine.passes import Pass, ShippedPass, Step, Total, one_blas_thread, run_here, run_pass
 from dmvf.engine.plan import Needs, Plan, make_plan
 from dmvf.engine.resources import active_client, find_resources
+from dmvf.engine.signals import raise_if_stopped
 from dmvf.engine.views import KeptViews, Views, require_same_ids, require_same_rows
 from dmvf.engine.workers import check_workers, list_workers
 from dmvf.kernels.blocks import Block, slices
 from dmvf.storage import files
 from dmvf.storage.chunks import ChunkedArray, rows_per_chunk
+from dmvf.storage.collections import as_dask_array, column_ids_of, is_dask
 from dmvf.storage.matrices import STREAM_BYTES, Matrix
-from dmvf.storage.opening import as_dask_array, as_matrix, is_dask, open_matrix
+from dmvf.storage.opening import as_matrix, open_matrix
 from dmvf.storage.scratch import Scratch
 from dmvf.storage.writing import blocks_of, write_blocks
 
@@ -34,7 +36,7 @@ class Engine:
     def __init__(self, max_memory: str | int | None, n_jobs: int | None, work_dir: files.Location | None) -> None:
         self._client = active_client()
         self.resources = find_resources(max_memory, n_jobs, list_workers(self._client) if self._client else [])
-        self.scratch = Scratch(work_dir)
+        self.scratch, self._work_dir = Scratch(work_dir), work_dir
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "Engine":
@@ -51,7 +53,11 @@ class Engine:
         opened = {name: (as_dask_array if is_dask(x) else as_matrix)(x, name) for name, x in sources.items()}
         require_same_rows({name if is_dask(x) else x.name: x.shape for name, x in opened.items()})
         require_same_ids([x for x in opened.values() if not is_dask(x)])
-        return [self._copy(name, blocks_of(x, name)) if is_dask(x) else x for name, x in opened.items()]
+        for name, x in opened.items():
+            if is_dask(x):
+                copy = self._copy(name, blocks_of(x, name, self._work_dir))
+                opened[name] = copy.with_ids(None, column_ids_of(sources[name]))
+        return list(opened.values())
 
     def make_plan(self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs) -> Plan:
         self.plan = make_plan(matrices, dtype, needs, self.resources)
@@ -113,6 +119,7 @@ class Engine:
         return run_here(jobs, 1 if is_small else self.resources.driver_threads if self._client else self.plan.n_threads)
 
     def _run(self, work: Pass | ShippedPass, spans: Sequence[slice]) -> Any:
+        raise_if_stopped()
         try:
             if self._client:
                 assert isinstance(work, Pass)

@@ -22,6 +22,7 @@ from dask.sizeof import sizeof
 from threadpoolctl import ThreadpoolController
 
 from dmvf.engine.resources import reuse_freed_blocks
+from dmvf.errors import DmvfError
 from dmvf.kernels.blocks import aligned_empty
 from dmvf.storage import files
 from dmvf.storage.scratch import Scratch
@@ -75,9 +76,13 @@ class ShippedPass:
 
     def run(self, span: slice) -> Any:
         reuse_freed_blocks()
-        buffers = [files.read_checked(f"{self._folder}/{i}", aligned_empty(n)) for i, n in enumerate(self._sizes)]
-        with one_blas_thread():
-            return pickle.loads(self._pickle, buffers=buffers).run(span)
+        try:
+            buffers = [files.read_checked(f"{self._folder}/{i}", aligned_empty(n)) for i, n in enumerate(self._sizes)]
+            with one_blas_thread():
+                return pickle.loads(self._pickle, buffers=buffers).run(span)
+        except DmvfError as error:
+            # The driver raises it. Raised here, Dask would bury the message under its own report.
+            return error.with_traceback(None)
 
     def close(self) -> None:
         if self._folder:
@@ -101,7 +106,10 @@ def run_pass(work: Pass | ShippedPass, spans: Sequence[slice], **scheduling: Any
         pairs = zip(level[::2], level[1::2], strict=False)
         sums = [dask.delayed(add)(*pair, dask_key_name=(f"dmvf-sum-{token}", next(numbers))) for pair in pairs]
         level = sums + level[2 * len(sums) :]
-    return level[0].compute(optimize_graph=False, **scheduling).total
+    total = level[0].compute(optimize_graph=False, **scheduling).total
+    if isinstance(total, DmvfError):
+        raise total
+    return total
 
 
 def run_here(jobs: Sequence[Callable[[], Total]], n_threads: int) -> list[Total]:
@@ -114,6 +122,8 @@ def run_here(jobs: Sequence[Callable[[], Total]], n_threads: int) -> list[Total]
 
 def add_totals(left: Any, right: Any) -> Any:
     """Add `right` to `left`, in place where possible."""
+    if isinstance(left, DmvfError) or isinstance(right, DmvfError):
+        return left if isinstance(left, DmvfError) else right
     if left is None or right is None:
         return None
     if dataclasses.is_dataclass(left):

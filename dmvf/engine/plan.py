@@ -17,7 +17,7 @@ from dmvf.engine.resources import Resources, resident_bytes
 from dmvf.errors import BudgetError
 from dmvf.storage.chunks import CHUNK_BYTES, ChunkedArray
 from dmvf.storage.foreign import ForeignArray
-from dmvf.storage.matrices import Matrix
+from dmvf.storage.matrices import MappedMatrix, Matrix
 
 # Python with NumPy, Dask, scikit-learn and Numba, at the peak of compiling the kernels.
 RUNTIME_BYTES = 380 * 10**6
@@ -30,6 +30,8 @@ _MIN_TASK_WORK = 10**8
 _SPARSE_COST = 4
 # Bounds the rounding error of a task's float32 sums, and the work that is lost with a worker.
 _MAX_TASK_ROWS = 1 << 18
+# The planner holds a few numbers for each.
+_MAX_BLOCKS = 1 << 20
 # Freed blocks are not all returned to the system at once.
 _ALLOCATOR_SLACK = 2
 
@@ -106,7 +108,7 @@ def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resourc
         block_rows = job.choose_block_rows(layout)
         if block_rows:
             return job.place(layout, block_rows)
-    least = max(job.driver_bytes, layout.fixed_bytes + _ALLOCATOR_SLACK * int(job.block_bytes(1).max()))
+    least = max(job.driver_bytes, layout.fixed_bytes + _ALLOCATOR_SLACK * int(job.block_bytes(job.fewest_rows).max()))
     budget = min(job.budget, resources.driver_memory)
     owner = "max_memory, or 70% of a worker's limit," if resources.n_workers else "max_memory"
     raise BudgetError(
@@ -130,6 +132,7 @@ class _Job:
         self.n_rows = len(matrices[0])
         self.budget = resources.worker_memory or resources.driver_memory
         self.driver_bytes = RUNTIME_BYTES + needs.driver_bytes + needs.shared_bytes + needs.total_bytes
+        self.fewest_rows = -(-self.n_rows // _MAX_BLOCKS)
         self.fixed_rows = dask.config.get("dmvf.block-rows", None)
 
     def layouts(self) -> list[_Layout]:
@@ -171,9 +174,14 @@ class _Job:
         uneven = layout.n_tasks > 1 and any(m.is_sparse for m in self.matrices)
         per_task = max(math.ceil(self.n_rows / layout.n_tasks / rows), 4 if uneven else 1)
         block_rows = self.fixed_rows or -(-self.n_rows // (layout.n_tasks * per_task))
-        while block_rows and self._room(layout) > 0 and not self._fits(layout, block_rows):
-            block_rows //= 2
-        return block_rows if self._room(layout) > 0 else 0
+        block_rows = max(block_rows, self.fewest_rows)
+        while self._room(layout) > 0:
+            if self._fits(layout, block_rows):
+                return block_rows
+            if block_rows == self.fewest_rows:
+                break
+            block_rows = max(block_rows // 2, self.fewest_rows)
+        return 0
 
     def place(self, layout: _Layout, block_rows: int) -> Plan:
         """Decide where the inputs and results live."""
@@ -244,7 +252,8 @@ class _Job:
             return matrix.n_values * (self.dtype.itemsize + 8) + 8 * self.n_rows
         array = matrix.arrays[0]
         is_ready = matrix.dtype == self.dtype and (not isinstance(array, np.ndarray) or array.flags.c_contiguous)
-        return 0 if is_ready and not self.needs.weighted else matrix.n_values * self.dtype.itemsize
+        is_ready = is_ready and not self.needs.weighted and not isinstance(matrix, MappedMatrix)
+        return 0 if is_ready else matrix.n_values * self.dtype.itemsize
 
 
 def _chunk_bytes(matrix: Matrix) -> int:

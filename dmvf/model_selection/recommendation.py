@@ -14,7 +14,7 @@ from dmvf.algorithms import neighbors
 from dmvf.algorithms.parameters import require_choice, require_integer
 from dmvf.algorithms.progress import Progress
 from dmvf.algorithms.ranking import all_scores
-from dmvf.algorithms.signals import exit_on_sigterm
+from dmvf.engine.signals import exit_on_sigterm
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block
 from dmvf.lce.estimator import LCE, MAX_RECOMMENDATIONS

@@ -12,7 +12,7 @@ from dmvf.errors import InputError, OutputExistsError
 from dmvf.storage import claims, files, metadata
 from dmvf.storage.bundles import read_bundle, write_bundle
 from dmvf.storage.chunks import ChunkedArray
-from dmvf.storage.scratch import is_scratch
+from dmvf.storage.scratch import is_scratch, remove_if_abandoned
 
 _STATE_PREFIX = "state-"
 
@@ -31,9 +31,10 @@ class Checkpoint:
                 f"The checkpoint {url} belongs to another fit: {_differences(found['job'], job)}. "
                 "Repeat that fit, or start afresh by removing the checkpoint or naming another."
             )
-        if is_scratch(found.get("scratch") or ""):
-            files.remove(found["scratch"])  # That run was killed before it could tidy up.
-        self._record = {"kind": "checkpoint", "job": job, "state": found.get("state"), "scratch": scratch}
+        # That run was killed before it could tidy up, unless this is a copy of its checkpoint.
+        if found.get("url") == url and is_scratch(found.get("scratch") or ""):
+            remove_if_abandoned(found["scratch"])
+        self._record = {"kind": "checkpoint", "url": url, "job": job, "state": found.get("state"), "scratch": scratch}
         files.make_folder(url)
         self._commit()
         if files.is_local(url):
@@ -92,9 +93,11 @@ def remove_checkpoint(path: files.Location) -> None:
         # Forget the state first, so that a crash leaves an empty checkpoint, not a damaged one.
         metadata.write(url, {"node_type": "group"}, {**own[1], "state": None}, durable=True)
         for name in files.names_in(url):
-            if name != metadata.FILE_NAME:
+            if name.startswith((_STATE_PREFIX, f".{metadata.FILE_NAME}")):
                 files.remove(f"{url}/{name}")
-        files.remove(url)
+        files.remove(f"{url}/{metadata.FILE_NAME}")
+        if files.is_local(url) and not files.names_in(url):  # The user may have put more there.
+            files.remove(url)
 
 
 def _differences(old: metadata.Json, new: metadata.Json) -> str:

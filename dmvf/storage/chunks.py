@@ -4,8 +4,10 @@ The chunks are read and written directly. That takes a fraction of the Zarr libr
 chunk is an error where the library would return zeros.
 """
 
+import base64
 import math
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,18 +22,23 @@ CHUNK_BYTES = 2 << 20
 class ChunkedArray:
     """An array in storage that is read and written by slices of rows, like a NumPy array."""
 
-    def __init__(self, url: str, shape: tuple[int, ...], dtype: DTypeLike, chunk_rows: int) -> None:
+    def __init__(
+        self, url: str, shape: tuple[int, ...], dtype: DTypeLike, chunk_rows: int, checksums: np.ndarray | None = None
+    ) -> None:
+        """`checksums` ties each chunk to its place in this very array. Scratch arrays have none."""
+        self._checksums = checksums
         self.url, self.shape, self.dtype, self.chunk_rows = url, shape, np.dtype(dtype), chunk_rows
         self._unfinished = threading.local()
 
     @classmethod
     def open(cls, url: str) -> "ChunkedArray":
-        node, _ = metadata.read_part(url)
+        node, record = metadata.read_part(url)
         chunk_rows = node["chunk_grid"]["configuration"]["chunk_shape"][0]
-        return cls(url, tuple(node["shape"]), node["data_type"], chunk_rows)
+        checksums = np.frombuffer(base64.b64decode(record["chunk_checksums"]), "<u4")
+        return cls(url, tuple(node["shape"]), node["data_type"], chunk_rows, checksums)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ChunkedArray, (self.url, self.shape, self.dtype, self.chunk_rows)
+        return ChunkedArray, (self.url, self.shape, self.dtype, self.chunk_rows, self._checksums)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -52,21 +59,26 @@ class ChunkedArray:
             index, offset = divmod(position, self.chunk_rows)
             part = out[position - start :][: self.chunk_rows - offset]
             if len(part) == self.chunk_rows:
-                files.read_checked(self._chunk_url(index), part)
+                self._read_chunk(index, part)
             else:
                 part[:] = self._cut_chunk(index, offset, offset + len(part))
             position += len(part)
         return out
 
     def __setitem__(self, rows: slice, values: np.ndarray) -> None:
-        """Write one whole chunk, or the array's last rows."""
+        self.write_chunk(rows, values)
+
+    def write_chunk(self, rows: slice, values: np.ndarray) -> int:
+        """Write one whole chunk, or the array's last rows, and return the checksum."""
         index, offset = divmod(rows.start, self.chunk_rows)
         assert offset == 0
         assert len(values) == min(self.chunk_rows, len(self) - rows.start)
         padding = np.zeros((self.chunk_rows - len(values), *self.shape[1:]), self.dtype)
-        files.write_checked(self._chunk_url(index), np.asarray(values, self.dtype), padding)
+        return files.write_checked(self._chunk_url(index), np.asarray(values, self.dtype), padding)
 
-    def write_metadata(self, **record: Any) -> None:
+    def write_metadata(self, checksums: Sequence[int], **record: Any) -> None:
+        self._checksums = np.array(checksums, "<u4")
+        record["chunk_checksums"] = base64.b64encode(self._checksums.tobytes()).decode()
         node = {
             "node_type": "array",
             "shape": self.shape,
@@ -90,11 +102,18 @@ class ChunkedArray:
         )
         sources, targets = ([array._chunk_url(index) for index in indices] for array in (self, copy))
         files.make_folder(url)
-        if self.nbytes and not (is_scratch(self.url.rpartition("/")[0]) and files.duplicate(sources, targets)):
-            for source, target in zip(sources, targets, strict=True):
-                files.write_checked(target, files.read_checked(source))
-        copy.write_metadata()
+        if not self.nbytes:
+            checksums = []
+        elif is_scratch(self.url.rpartition("/")[0]) and files.duplicate(sources, targets):
+            checksums = files.stored_checksums(targets)
+        else:
+            checksums = [files.write_checked(target, self._read_chunk(index)) for index, target in enumerate(targets)]
+        copy.write_metadata(checksums)
         return copy
+
+    def _read_chunk(self, index: int, out: np.ndarray | None = None) -> np.ndarray:
+        expected = None if self._checksums is None else int(self._checksums[index])
+        return files.read_checked(self._chunk_url(index), out, expected)
 
     def _chunk_url(self, index: int) -> str:
         return f"{self.url}/c.{index}" + ".0" * (self.ndim - 1)
@@ -105,7 +124,7 @@ class ChunkedArray:
         # Sparse offsets are read with an overlap of one.
         if chunk is None or cursor not in ((index, start), (index, start + 1)):
             chunk = np.empty((self.chunk_rows, *self.shape[1:]), self.dtype)
-            files.read_checked(self._chunk_url(index), chunk)
+            self._read_chunk(index, chunk)
         has_more = stop < min(self.chunk_rows, len(self) - index * self.chunk_rows)
         self._unfinished.chunk = ((index, stop), chunk) if has_more else (None, None)
         return chunk[start:stop]
@@ -124,6 +143,7 @@ class ArrayWriter:
         self._array = ChunkedArray(url, (0, *row_shape), dtype, rows_per_chunk(row_shape, dtype))
         self._buffer = np.empty((self._array.chunk_rows, *row_shape), dtype)
         self._filled = 0
+        self._checksums: list[int] = []
 
     def append(self, values: np.ndarray) -> None:
         while len(values):
@@ -138,14 +158,14 @@ class ArrayWriter:
             self._array.chunk_rows = max(self._filled, 1)  # A small array needs no padding.
         if self._filled:
             self._write_buffer()
-        self._array.write_metadata(**record)
+        self._array.write_metadata(self._checksums, **record)
         return self._array
 
     def _write_buffer(self) -> None:
         start = len(self._array)
         self._array.shape = (start + self._filled, *self._array.shape[1:])
         if self._buffer.size:
-            self._array[start:] = self._buffer[: self._filled]
+            self._checksums.append(self._array.write_chunk(slice(start, None), self._buffer[: self._filled]))
         self._filled = 0
 
 

@@ -25,6 +25,8 @@ _CHECKSUM_BYTES = 4
 
 def locate(location: Location) -> str:
     """Return the one spelling of a location that means the same in every process."""
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(f"{location!r} is not a path. Name a folder or a URL.")
     text = os.fspath(location).removeprefix("file://")
     if not text:
         raise InputError("The path is empty. Name a folder or a URL.")
@@ -120,16 +122,23 @@ def write(url: str, *parts: Any, durable: bool = False) -> None:
             flush(os.path.dirname(url))
 
 
-def write_checked(url: str, *arrays: np.ndarray) -> None:
-    """Write the arrays' bytes and their CRC-32C: a Zarr chunk with the codecs `bytes` and `crc32c`."""
+def write_checked(url: str, *arrays: np.ndarray) -> int:
+    """Write the arrays' bytes and their CRC-32C, which is returned. That is a Zarr chunk with the codec `crc32c`."""
     parts = [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
     checksum = 0
     for part in parts:
         checksum = crc32c.crc32c(part, checksum)
     write(url, *parts, checksum.to_bytes(_CHECKSUM_BYTES, "little"))
+    return checksum
 
 
-def read_checked(url: str, out: np.ndarray | None = None) -> np.ndarray:
+def stored_checksums(urls: Sequence[str]) -> list[int]:
+    """Return the checksums that `write_checked` gave these files, reading nothing else."""
+    trailers = filesystem(urls[0]).cat_ranges(list(urls), -_CHECKSUM_BYTES, None, on_error="raise")
+    return [int.from_bytes(trailer, "little") for trailer in trailers]
+
+
+def read_checked(url: str, out: np.ndarray | None = None, expected: int | None = None) -> np.ndarray:
     """Return the bytes that `write_checked` wrote, read straight into `out` if it is given."""
     target = None if out is None else out.reshape(-1).view(np.uint8)
     try:
@@ -151,6 +160,11 @@ def read_checked(url: str, out: np.ndarray | None = None) -> np.ndarray:
         raise damaged(url, "has the wrong size")
     if crc32c.crc32c(target.data) != int.from_bytes(trailer, "little"):
         raise damaged(url, "fails its checksum")
+    if expected not in (None, int.from_bytes(trailer, "little")):
+        raise DamagedStoreError(
+            f"{url} is not the chunk that its store listed. If the store was replaced since it was opened, "
+            "open it again. Otherwise it is damaged: restore it, or write it again."
+        )
     return target
 
 

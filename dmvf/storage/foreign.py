@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.errors import DamagedStoreError, InputError
+from dmvf.errors import DamagedStoreError, InputError, MissingPathError
+from dmvf.storage import metadata
 
 # Zarr decodes many chunks at once, so ask it for no more than this, or one chunk.
-_REQUEST_BYTES = 8 << 20
+_REQUEST_BYTES, _REQUEST_CHUNKS = 8 << 20, 256
 _PICKLING_CODECS = {"pickle", "numcodecs.pickle"}
 
 
@@ -47,7 +48,7 @@ class ForeignArray:
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(len(self))
         out = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
-        n_chunks = max(_REQUEST_BYTES // self.chunk_bytes, 1)
+        n_chunks = min(max(_REQUEST_BYTES // self.chunk_bytes, 1), _REQUEST_CHUNKS)
         columns: list[tuple[slice, ...]] = [()]
         if len(self.shape) == 2:
             width = n_chunks * self._array.chunks[1]
@@ -58,6 +59,8 @@ class ForeignArray:
             first, last = max(top, start), min(top + height, stop)
             for band in columns:
                 out[(slice(first - start, last - start), *band)] = self._decode(first, last, band)
+        if self.url and not metadata.is_store(self.url):  # Zarr would have read it all as the fill value.
+            raise MissingPathError(f"{self.url} has gone since it was opened. Put it back, and run again.")
         return out
 
     def _decode(self, first: int, last: int, band: tuple[slice, ...]) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
-from dmvf.storage import metadata
+from dmvf.storage import files, metadata
 from dmvf.storage.chunks import ArrayWriter, ChunkedArray
+from dmvf.storage.scratch import Scratch
 
 _IDS_PER_READ = 1 << 16
 
@@ -98,6 +99,16 @@ def write_ids(url: str, blocks: Iterable[np.ndarray]) -> Ids:
     if len(writers) == 2:
         metadata.write(url, {"node_type": "group"}, {"kind": "text"})
     return open_array(url)
+
+
+def detach_ids(ids: Ids, work_dir: files.Location | None) -> Ids:
+    """Return a copy that lasts even if the store that the IDs came from is removed or replaced."""
+    if isinstance(ids, np.ndarray) or len(ids) <= _IDS_PER_READ:
+        return ids[:]
+    scratch = Scratch(work_dir)
+    copy = write_ids(folder := scratch.new_folder(), id_blocks(ids))
+    scratch.tie(folder, copy)
+    return copy
 
 
 def open_array(url: str) -> ChunkedArray | TextArray:

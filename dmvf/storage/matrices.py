@@ -1,5 +1,7 @@
 """Matrices that are read by slices of rows, wherever they are."""
 
+import functools
+import mmap
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -28,6 +30,8 @@ class Matrix(ABC):
     is_sparse: bool
     row_ids: Ids | None = None
     column_ids: Ids | None = None
+    # A data frame's default index names nothing, but it does tell that another frame was shuffled.
+    has_default_index = False
 
     def __init__(self, name: str, shape: tuple[int, ...], arrays: tuple[Array, ...]) -> None:
         self.name, self.arrays, self.dtype = name, arrays, arrays[0].dtype
@@ -117,6 +121,19 @@ class DenseMatrix(Matrix):
 
     def loaded(self) -> Matrix:
         return DenseMatrix(self.name, self.arrays[0][:])
+
+
+class MappedMatrix(DenseMatrix):
+    """A `numpy.memmap`. Its pages count as resident once they are read, so they are handed back."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        super().__init__(name, np.asarray(array))
+        self._release = functools.partial(array._mmap.madvise, mmap.MADV_DONTNEED)
+
+    def read(self, rows: slice) -> np.ndarray:
+        block = np.array(self.arrays[0][rows], order="C")
+        self._release()
+        return block
 
 
 class SparseMatrix(Matrix):

@@ -1,10 +1,10 @@
 """Turn whatever a user passes as a matrix into a `Matrix`, without changing or copying more than needed."""
 
 import copy
-import math
+import mmap
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, ValuesView
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from dmvf.storage import files, metadata
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.foreign import ForeignArray
 from dmvf.storage.ids import as_ids, open_array
-from dmvf.storage.matrices import STREAM_BYTES, DenseMatrix, Matrix, SparseMatrix, require_matrix
+from dmvf.storage.matrices import DenseMatrix, MappedMatrix, Matrix, SparseMatrix, require_matrix
 
 CSR_PARTS = ("data", "indices", "indptr")
 ID_PARTS = ("row_ids", "column_ids")
@@ -43,7 +43,16 @@ def as_matrix(source: Any, name: str) -> Matrix:
         location = _location_of(source)
         return _wrap_zarr(source, None, name) if location is None else as_matrix(location, name)
     if _is_instance(source, "pandas", "DataFrame"):
-        return as_matrix(_frame_values(source, name), name).with_ids(*map(_frame_ids, source.axes))
+        matrix = as_matrix(_frame_values(source, name), name).with_ids(*map(frame_ids, source.axes))
+        matrix.has_default_index = matrix.row_ids is None
+        return matrix
+    # Handing back the pages of a copy-on-write map would lose the user's changes.
+    if isinstance(source, np.memmap) and source.mode in ("r", "r+", "w+") and hasattr(mmap, "MADV_DONTNEED"):
+        return MappedMatrix(name, source)
+    if isinstance(source, Iterator | ValuesView):
+        raise InputError(
+            f"{name} is a {type(source).__name__}. Pass views as a list; store row blocks with dmvf.write_matrix."
+        )
     if scipy.sparse.issparse(source):
         return _wrap_scipy(source, name)
     try:
@@ -53,45 +62,6 @@ def as_matrix(source: Any, name: str) -> Matrix:
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} is not a matrix of numbers ({error}). Convert it to one.") from error
     return DenseMatrix(name, array)
-
-
-def is_dask(source: Any) -> bool:
-    return hasattr(source, "__dask_graph__")
-
-
-def as_dask_array(source: Any, name: str) -> Any:
-    """Return a Dask array of known shape."""
-    array = source.to_dask_array(lengths=True) if hasattr(source, "to_dask_array") else source
-    if math.isnan(array.size):
-        array = array.copy().compute_chunk_sizes()
-    require_matrix(name, array.shape, array.dtype)
-    return array
-
-
-def dask_blocks(array: Any) -> Iterator[Any]:
-    """Compute a Dask array a few bands of rows at a time."""
-    import dask
-
-    _verify_own_sources(array)
-    row_bytes = max(array.shape[1] * array.dtype.itemsize, 1)
-    is_dense = not scipy.sparse.issparse(array._meta)
-    if is_dense and array.numblocks[1] > 1 and max(array.chunks[0]) * row_bytes > 8 * STREAM_BYTES:
-        array = array.rechunk({0: max(8 * STREAM_BYTES // row_bytes, 1)})
-    bands = array.to_delayed().tolist()
-    at_once = max(4 * STREAM_BYTES // max(max(array.chunks[0]) * row_bytes, 1), 1)
-    for first in range(0, len(bands), at_once):
-        for parts in dask.compute(*bands[first : first + at_once]):
-            join = scipy.sparse.hstack if scipy.sparse.issparse(parts[0]) else np.hstack
-            yield join(parts) if len(parts) > 1 else parts[0]
-
-
-def _verify_own_sources(array: Any) -> None:
-    """`dask.array.from_zarr` would read a lost chunk of a dmvf store as the fill value, so check those first."""
-    originals = (layer for name, layer in array.dask.layers.items() if name.startswith("original-"))
-    for source in (source for layer in originals for source in layer.values()):
-        if _is_instance(source, "zarr", "Array") and "dmvf" in source.attrs and source.ndim == 2:
-            for _ in as_matrix(source, "the Dask array's store").stream():
-                pass
 
 
 def _is_instance(value: Any, module: str, class_name: str) -> bool:
@@ -170,7 +140,7 @@ def _wrap_scipy(matrix: Any, name: str) -> Matrix:
     return SparseMatrix(name, matrix.shape, matrix.data, matrix.indices, matrix.indptr)
 
 
-def _frame_ids(index: Any) -> np.ndarray | None:
+def frame_ids(index: Any) -> np.ndarray | None:
     """An index that only counts from 0 names nothing."""
     counts = _is_instance(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
     return None if counts else as_ids(index)

@@ -81,4 +81,4 @@ def _copy(draft: str, url: str) -> None:
 
 
 def _is_empty_folder(url: str) -> bool:
-    return files.is_local(url) and os.path.isdir(url) and not os.listdir(url)
+    return files.is_local(url) and os.path.isdir(url) and not os.listdir(url) and not os.path.ismount(url)

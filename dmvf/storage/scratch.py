@@ -7,7 +7,7 @@ import secrets
 import socket
 import tempfile
 import weakref
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 
 import crc32c
@@ -60,8 +60,14 @@ class Scratch:
     def _remove_abandoned(self) -> None:
         for name in os.listdir(self._parent):
             if name.startswith(self._prefix) and is_scratch(name):
-                with suppress(DmvfError, OSError), claims.lock(f"{self._parent}/{name}"):
-                    files.remove(f"{self._parent}/{name}")
+                remove_if_abandoned(f"{self._parent}/{name}")
+
+
+def remove_if_abandoned(url: str) -> None:
+    """Remove a scratch folder, unless a living process has it locked."""
+    if files.exists(url):
+        with suppress(DmvfError, OSError), claims.lock(url) if files.is_local(url) else nullcontext():
+            files.remove(url)
 
 
 def is_scratch(url: str) -> bool:

@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import Block, Csr
+from dmvf.kernels.blocks import Block, Csr, slices
 from dmvf.storage import files, metadata
 from dmvf.storage.chunks import ArrayWriter
+from dmvf.storage.collections import (
+    as_dask_array,
+    bands_of,
+    column_ids_of,
+    is_dask,
+    join_columns,
+    strips_of,
+    verify_own_sources,
+)
 from dmvf.storage.ids import id_blocks, write_ids
-from dmvf.storage.matrices import Matrix
-from dmvf.storage.opening import ID_PARTS, as_dask_array, as_matrix, dask_blocks, is_dask, open_matrix
+from dmvf.storage.matrices import STREAM_BYTES, Matrix
+from dmvf.storage.opening import ID_PARTS, as_matrix, open_matrix
 from dmvf.storage.publishing import publish
+from dmvf.storage.scratch import Scratch
 
 
 def write_matrix(
@@ -36,20 +46,41 @@ def write_matrix(
             matrix = as_matrix(matrix, "the matrix")
             row_ids = matrix.row_ids if row_ids is None else row_ids
             column_ids = matrix.column_ids if column_ids is None else column_ids
+        elif column_ids is None:
+            column_ids = column_ids_of(matrix)
         ids = {part: given for part, given in zip(ID_PARTS, (row_ids, column_ids), strict=True) if given is not None}
-        write_blocks(url, blocks_of(matrix, "the matrix"), list(ids))
+        write_blocks(url, blocks_of(matrix, "the matrix", url.rpartition("/")[0]), list(ids))
         for part, given in ids.items():
             write_ids(f"{url}/{part}", id_blocks(given))
         as_matrix(url, "the matrix")  # Checks the number of IDs.
     return open_matrix(path)
 
 
-def blocks_of(source: Any, name: str) -> Iterator[Block]:
+def blocks_of(source: Any, name: str, work_dir: files.Location | None = None) -> Iterator[Block]:
     if _is_whole(source):
         yield from (source if isinstance(source, Matrix) else as_matrix(source, name)).stream()
         return
-    for index, part in enumerate(dask_blocks(as_dask_array(source, name)) if is_dask(source) else source):
+    parts = _computed(as_dask_array(source, name), name, work_dir) if is_dask(source) else source
+    for index, part in enumerate(parts):
         yield from as_matrix(part, f"block {index} of {name}").stream()
+
+
+def _computed(array: Any, name: str, work_dir: files.Location | None) -> Iterator[Any]:
+    """Yield a Dask array's rows. If a band of its chunks is large, they are first stored strip by strip."""
+    verify_own_sources(array)
+    strips = strips_of(array)
+    if len(strips) == 1:
+        yield from bands_of(array)
+        return
+    scratch, stored = Scratch(work_dir), []
+    try:
+        for strip in strips:
+            write_blocks(folder := scratch.new_folder(), blocks_of(bands_of(strip), name))
+            stored.append(open_matrix(folder))
+        for rows in slices(len(array), max(STREAM_BYTES // (array.shape[1] * array.dtype.itemsize), 1)):
+            yield join_columns([matrix[rows] for matrix in stored])
+    finally:
+        scratch.remove()
 
 
 def _is_whole(source: Any) -> bool:

@@ -177,3 +177,35 @@ def test_ids_are_kept(kind, ids, tmp_path):
     copy = dmvf.write_matrix(stored, tmp_path / "y")
     assert (copy.row_ids[:].tolist(), copy.column_ids[2:4].tolist()) == (ids, ["c", "d"])
     assert take_ids(copy.row_ids, np.array([[7, 3], [7, 49]])).tolist() == [[ids[7], ids[3]], [ids[7], ids[49]]]
+
+
+def test_a_chunk_in_the_wrong_place_is_damage(tmp_path):
+    dmvf.write_matrix(X, tmp_path / "x")
+    shutil.copy(tmp_path / "x/c.0.0", tmp_path / "x/c.1.0")
+    with pytest.raises(errors.DamagedStoreError, match=r"c\.1\.0 is not the chunk"):
+        dmvf.inspect(tmp_path / "x", verify=True)
+
+
+def test_a_foreign_store_that_has_gone_is_not_zeros(tmp_path):
+    zarr.create_array(tmp_path / "x", data=X)
+    opened = dmvf.open_matrix(tmp_path / "x")
+    (tmp_path / "x").rename(tmp_path / "y")
+    with pytest.raises(FileNotFoundError, match="has gone"):
+        opened[:]
+
+
+@pytest.mark.parametrize("batch_bytes", [500, 10**6])
+def test_dask_arrays_keep_their_values_and_masks_in_strips(batch_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr("dmvf.storage.collections.BATCH_BYTES", batch_bytes)
+    masked = dask.array.ma.masked_equal(dask.array.from_array(X, (25, 2)), 2)
+    assert_array_equal(dmvf.write_matrix(masked, tmp_path / "x"), np.where(X == 2, np.nan, X))
+    assert [path.name for path in tmp_path.iterdir()] == ["x"]
+
+
+@pytest.mark.parametrize("mode", ["r+", "c"])
+def test_changes_to_a_mapped_file_are_read_and_kept(mode, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    mapped = np.load(tmp_path / "x.npy", mmap_mode=mode)
+    mapped += 1
+    assert_array_equal(dmvf.write_matrix(mapped, tmp_path / "x"), X + 1)
+    assert_array_equal(mapped, X + 1)

@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from distributed import Client, KilledWorker, Scheduler
+from distributed.client import FutureCancelledError
+from distributed.comm import CommClosedError
 from distributed.scheduler import NoWorkerError
 from distributed.utils import silence_logging_cmgr
 
@@ -39,6 +41,14 @@ def open_client(config: Config) -> Iterator[Client]:
             raise ClusterError(
                 f"The cluster lost all its workers, and none came back within {config.timeout:g} s."
             ) from error
+        except (FutureCancelledError, CommClosedError) as error:
+            raise ClusterError(
+                "The connection to the scheduler was lost. Check that it runs, and run again."
+            ) from error
+        except (KeyboardInterrupt, SystemExit):
+            # The signal may have reached the workers too, and their ending is no news.
+            logging.getLogger("distributed").setLevel(logging.CRITICAL)
+            raise
         except KilledWorker as error:
             raise ClusterError(
                 f"{error.allowed_failures + 1} workers died while running the task {error.task}. "

@@ -15,6 +15,9 @@ from dmvf.engine.cluster.supervisor import DEATH_TIMEOUT, PRIVATE_HTTP, supervis
 OPTIONS = ("config", "env", "local_directory", "preload", "resources")
 
 
+_LEAVE_CTRL_C_TO_THE_DRIVER = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+
+
 def launch(config: Config) -> AbstractAsyncContextManager[Endpoint]:
     check_keys(config.options, OPTIONS)
     workers = config.workers or max(1, CPU_COUNT // config.threads)
@@ -29,7 +32,7 @@ def launch(config: Config) -> AbstractAsyncContextManager[Endpoint]:
             death_timeout=DEATH_TIMEOUT,
             silence_logs=logging.WARNING,
             **PRIVATE_HTTP,
-            **config.options,
+            **{**config.options, "preload": [*config.options.get("preload", ()), _LEAVE_CTRL_C_TO_THE_DRIVER]},
         )
 
     return supervise(config, workers, new_worker, host="127.0.0.1", port=0)
