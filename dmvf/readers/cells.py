@@ -74,7 +74,7 @@ class Batch:
                 is_empty &= pc.equal(pc.utf8_trim_whitespace(self.columns[name]), "").to_numpy(zero_copy_only=False)
         return self.keep(~is_empty)
 
-    def ids(self, name: str) -> pa.Array:
+    def ids(self, name: str, noun: str = "ID") -> pa.Array:
         """Return int64 for a column of that kind, and otherwise text."""
         column = self.columns[name]
         if pa.types.is_integer(column.type) and column.type != pa.uint64():
@@ -84,7 +84,7 @@ class Batch:
             column = pc.utf8_trim_whitespace(self._as_text(name, column))
             is_absent = pc.equal(column, "").fill_null(True)
         if is_absent.true_count:
-            raise InputError(f"{self.where(pc.index(is_absent, True).as_py(), name)}: the ID is empty. Fill it in.")
+            raise InputError(f"{self.where(pc.index(is_absent, True).as_py(), name)}: the {noun} is empty. Fill it in.")
         return column
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:

@@ -134,6 +134,11 @@ def read_views(source: Source | Sequence[Source], **options: Any) -> tuple[list[
     return views, labels
 
 
+def check_files(sources: Sequence[Source]) -> None:
+    """Refuse now the files whose names, options or first lines are wrong."""
+    require_named_columns([File(source, Reading()) for source in sources], Reading())
+
+
 @dataclass(frozen=True)
 class _Read:
     groups: list[list[View]]
@@ -169,7 +174,7 @@ def _read(
             is_new_data = home == 0 and len(views) < len(vocabularies)
             found, labels = file.read(work, vocabularies[len(views)] if is_new_data else None, expects_log=home > 0)
             views, homes = views + found, homes + [home] * len(found)
-    if homes.count(0) == len(features):
+    if homes.count(0) >= len(features):  # A mask may follow the views.
         for place, names in enumerate(features):
             views[place] = views[place] if names is None else align_columns(work, views[place], names)
     may_lack = [view.is_log or (home > 0 and view.values.is_sparse) for view, home in zip(views, homes, strict=True)]

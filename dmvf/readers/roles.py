@@ -73,7 +73,7 @@ def find_roles(table: Table, vocabulary: Vocabulary | None, expects_log: bool) -
     if row_id is None:
         row_id = _find_row_id(table, [name for name in numbers if not (vocabulary and vocabulary.uses(name))])
         numbers = [name for name in numbers if name != row_id]
-    if expects_log and len(numbers) + len(words) <= 3:
+    if expects_log and row_id is None and 2 <= len(numbers) + len(words) <= 4:
         raise InputError(f"{table.url} has the columns {listed(table.names)}. {_AS_LOG}.")
     if odd := [name for name in numbers if not _holds_numbers(table, name)]:
         raise InputError(

@@ -19,8 +19,8 @@ from dmvf.readers.streams import decoding, in_natural_order, open_bytes, open_te
 from dmvf.storage import files
 
 TEXT_SUFFIXES, PARQUET_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat"), (".parquet", ".pq")
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1 << 20
-_CHARACTERS_PER_BATCH = 1 << 22
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1 << 18
+_CHARACTERS_PER_BATCH = 1 << 21
 _CELLS_PER_BATCH, _ROWS_PER_BATCH = 1 << 20, 1 << 17
 _FEWEST_ROWS = 32
 
@@ -35,7 +35,7 @@ class Table:
             self._layout = self._find_layout(self._parts[0], reading)
         self.has_header = self._layout is None or self._layout.has_header
         self.names: list[str] = []
-        sample = next(self.batches(None, _SAMPLE_LINES), None)
+        sample = next(self.batches(None, len(self._layout.sample) + 1 if self._layout else _SAMPLE_LINES), None)
         if sample is None:
             raise InputError(f"{url} holds no rows. Check the file.")
         self.sample = sample
@@ -104,7 +104,7 @@ class Table:
             line = layout.first_line
             for _ in range(line - 1):
                 file.readline()
-            size = max(_CHARACTERS_PER_BATCH, 8 * _FEWEST_ROWS * len(layout.names))
+            size = max(_CHARACTERS_PER_BATCH, 4 * _FEWEST_ROWS * len(layout.names))
             while text := "".join(itertools.islice(file, n_rows)) if n_rows else file.read(size) + file.readline():
                 columns, places, line = _parse_plain(text, line, layout) or _parse_any(text, file, line, layout, part)
                 named = dict(zip(layout.names, columns, strict=True))

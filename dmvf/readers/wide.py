@@ -65,8 +65,8 @@ class _Encoder:
             for name in roles.blank:
                 if len(filled := batch.words(name, "")[0]):
                     raise InputError(f"{batch.where(filled[0], name)}: this last column is empty elsewhere. Name it.")
-            named = {"id": roles.row_id, "label": roles.labels}
-            columns = {key: batch.ids(name).cast(pa.string()) for key, name in named.items() if name is not None}
+            named = {"ID": roles.row_id, "label": roles.labels}
+            columns = {key: batch.ids(n, key).cast(pa.string()) for key, n in named.items() if n is not None}
             append(pa.table({"n": np.arange(top, top + len(batch)), "place": batch.places, **columns}))
             top += len(batch)
             yield self._sparse_block(batch) if roles.words else self._dense_block(batch)

@@ -115,6 +115,14 @@ def test_interactions_and_a_graph_follow_the_items(write, tmp_path, converted):
         assert contents(graph) == (list("cadb"), [[0, 1, 0, 0], [1, 0, 0, 1], [0, 0, 0, 0], [0, 1, 0, 0]])
 
 
+def test_a_later_table_of_one_column_is_no_log(write):
+    items = write("items.csv", "item,x\nc,1\na,2\n")
+    with open_files(items, write("times.csv", "item,time\na,5\nc,6\n")) as (_, (times,)):
+        assert contents(times) == (["c", "a"], [[6], [5]])
+    with pytest.raises(InputError, match="--column-id"), open_files(items, write("b.csv", "u,i,r\n1,2,3\n2,2,4\n")):
+        pass
+
+
 def test_logs_alone_have_every_sample_that_any_names(write):
     paths = [write("a.csv", "item,user\n10,u\n2,u\n"), write("b.csv", "item,user\n3,v\n")]
     with open_files(paths, **LOG) as ((a, b),):

@@ -2,6 +2,7 @@ import bz2
 import gzip
 import lzma
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -234,6 +235,16 @@ def test_folder_of_parts(tmp_path, ending):
     getattr(frame[["a", "b"]], f"to_{ending}")(folder / f"part-11.{ending}", index=False)
     with pytest.raises(InputError, match=r"part-11.* has the columns 'a', 'b', and the table"):
         dmvf.read_views(folder)
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "parts"])
+def test_urls(tmp_path, name):
+    folder = f"memory://{tmp_path.name}"
+    with fsspec.open(f"{folder}/parts/0.parquet" if name == "parts" else f"{folder}/{name}", "wb", "infer") as file:
+        frame = pd.DataFrame(VALUES, list("xyz"), list("abc"))
+        file.write(frame.to_parquet() if name == "parts" else frame.to_csv().encode())
+    matrix = dmvf.convert(f"{folder}/{name}", f"{folder}/a.zarr")
+    assert (matrix[:].tolist(), matrix.row_ids[:].tolist()) == (VALUES.tolist(), list("xyz"))
 
 
 def test_partition_folders_are_a_column(tmp_path):
