@@ -1,0 +1,70 @@
+"""The steps that write a job's matrices. Each returns their paths by role, and those it wrote as "stores"."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import dmvf
+from dmvf.cli.jobs.job import Job, Json
+
+_BLOCK_BYTES = 16 << 20
+
+
+def convert(job: Job, roles: list[str], resources: Json) -> Json:
+    """Write the inputs aligned by ID. A Zarr store that needs no change is used where it is."""
+    groups = [job.inputs[role] for role in roles if role != "graph"]
+    graph = job.inputs["graph"][0] if "graph" in roles else None
+    bare = {
+        os.path.realpath(s["path"]) if "://" not in s["path"] else s["path"] for g in groups for s in g if len(s) == 1
+    }
+    found: Json = {"stores": [], "shapes": {}}
+    os.makedirs(f"{job.folder}/data", exist_ok=True)
+    with dmvf.open_files(*groups, graph=graph, **job.matching, **resources) as opened:
+        for role, views in zip(sorted(roles, key=lambda role: role == "graph"), opened, strict=True):
+            found[role], found["shapes"][role] = [], [view.shape for view in views]
+            for place, view in enumerate(views):
+                is_in_place = view.name in bare and view.urls and view.urls[0].startswith(view.name)
+                path = view.name if is_in_place else f"{job.folder}/data/{role}{place}.zarr"
+                if not is_in_place:
+                    dmvf.write_matrix(view, path, overwrite=True)
+                    found["stores"].append(path)
+                found[role].append(path)
+    return found
+
+
+def split(job: Job, data: Json) -> Json:
+    """Write the training items' matrices, the test items' content as "new", and the rows of each part."""
+    assert job.hold_out is not None
+    sizes = {name: value for name, value in job.hold_out.items() if name != "split_seed"}
+    times = dmvf.open_matrix(data["times"][0]) if "times" in data else None
+    n_items, seed = data["shapes"]["content"][0][0], job.hold_out.get("split_seed", 0)
+    parts = dmvf.model_selection.split_items(n_items, times=times, random_state=seed, **sizes)
+    os.makedirs(folder := f"{job.folder}/split", exist_ok=True)
+    found: Json = {"stores": [f"{folder}/rows.npz"], "items": {part: len(rows) for part, rows in parts.items()}}
+    np.savez(found["stores"][0], **parts)
+    wanted = [(role, role, "train") for role in ("content", "interactions", "graph")] + [("new", "content", "test")]
+    for name, role, part in wanted:
+        for place, path in enumerate(data.get(role, ())):
+            target = f"{folder}/{part}-{role}{place}.zarr"
+            _write_rows(dmvf.open_matrix(path), parts[part], target, is_square=role == "graph")
+            found.setdefault(name, []).append(target)
+            found["stores"].append(target)
+    return found
+
+
+def _write_rows(matrix: Any, rows: np.ndarray, path: str, is_square: bool) -> None:
+    step = max(_BLOCK_BYTES * len(matrix) // max(matrix.nbytes, 1), 1)
+
+    def chosen(array: Any) -> Iterator[Any]:
+        for start in range(0, len(matrix), step):
+            if len(here := rows[slice(*np.searchsorted(rows, [start, start + step]))]):
+                yield array[start : start + step][here - start]
+
+    # Without IDs, the items go by their rows in the whole input.
+    row_ids = rows if matrix.row_ids is None else chosen(matrix.row_ids)
+    blocks = (block[:, rows] for block in chosen(matrix)) if is_square else chosen(matrix)
+    dmvf.write_matrix(
+        blocks, path, row_ids=row_ids, column_ids=None if is_square else matrix.column_ids, overwrite=True
+    )

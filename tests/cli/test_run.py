@@ -1,0 +1,152 @@
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dmvf
+from dmvf.cli import main
+
+JOBS = Path(__file__).parents[2] / "scripts" / "jobs"
+LCE = """\
+method: lce
+output: out
+inputs:
+  content: {path: films.csv, text: title}
+  interactions: {path: likes.csv, row_id: film, column_id: user}
+hold_out: {test_size: 0.2}
+fit:
+  n_components: 2
+  graph_weight: 0
+evaluate: {n: 5, no_ridge: true}
+export: {n: 3}
+report: false
+"""
+FILMS = [f"{number:03}" for number in range(60)]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    """Even films are about space and liked by three users, odd ones about love and liked by three others."""
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"id": FILMS, "title": ["space war", "love story"] * 30}).to_csv("films.csv", index=False)
+    likes = [(f"={'even' if int(film) % 2 == 0 else 'odd'}{n}", film) for film in FILMS for n in range(3)]
+    pd.DataFrame(likes, columns=["user", "film"]).sample(frac=1, random_state=0).to_csv("likes.csv", index=False)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(text, *arguments, code=0):
+        Path("job.yaml").write_text(text)
+        assert main(["run", "job.yaml", "--json", "--n-jobs", "1", *arguments]) == code
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def redone(result):
+    return [name for name, step in result["steps"].items() if not step["skipped"]]
+
+
+def assert_right_users(table):
+    assert [user[2:-1] for user in table.user] == ["odd" if int(film) % 2 else "even" for film in table["item"]]
+    assert all(user.startswith("'=") for user in table.user)  # A spreadsheet runs none of them.
+
+
+def test_a_job_recommends_held_out_items_and_redoes_only_what_changed(run):
+    assert redone(run(LCE)) == ["convert", "split", "fit", "evaluate", "export"]
+    table = pd.read_csv("out/recommendations.csv", dtype=str)
+    assert_right_users(table)
+    assert table["item"].nunique() == 12
+    assert not set(table["item"]) & set(np.asarray(dmvf.load("out/model.zarr").row_ids_))
+    record = json.loads(Path("out/run.json").read_text())["steps"]
+    assert record["convert"]["inputs"][os.path.abspath("films.csv")] == (
+        hashlib.sha256(Path("films.csv").read_bytes()).hexdigest()
+    )
+    assert (record["fit"]["parameters"]["n_components"], record["fit"]["versions"]["numpy"]) == (2, np.__version__)
+    assert record["evaluate"]["result"]["items"]["test"] == 12
+
+    os.utime("films.csv", (0, 0))
+    assert redone(run(LCE, "--max-memory", "3GB")) == []
+    changed = LCE.replace("{n: 3}", "{n: 2}")
+    assert [name for name, due in run(changed, "--check")["due"].items() if due] == ["export"]
+    assert redone(run(changed)) == ["export"]
+    shutil.rmtree("out/model.zarr")
+    assert redone(run(changed)) == ["fit", "evaluate", "export"]
+    Path("films.csv").write_text(Path("films.csv").read_text().replace("war", "jam"))
+    assert len(redone(run(changed))) == 5
+
+
+def test_new_items_and_stores_used_in_place(run):
+    dmvf.convert("films.csv", "films.zarr", text="title")
+    Path("new.csv").write_text("title,id\nlove boat,101\nlost in space,100\n")
+    job = LCE.replace("{path: films.csv, text: title}", "films.zarr\n  new: new.csv").replace("hold_out", "# ")
+    assert redone(run(job.replace("evaluate", "# "))) == ["convert", "fit", "convert new", "export"]
+    assert_right_users(pd.read_csv("out/recommendations.csv"))
+    assert os.listdir("out/data") == ["interactions0.zarr"]
+
+
+def test_an_interrupted_fit_resumes_unless_its_parameters_changed(run, monkeypatch, capsys):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(dmvf.LCE, "save", interrupt)
+        run(LCE, code=130)
+        assert main(["run", "job.yaml"]) == 130
+        assert "LCE: resum" in capsys.readouterr().err
+    assert redone(run(LCE.replace("n_components: 2", "n_components: 3"))) == ["fit", "evaluate", "export"]
+
+
+def test_others_files_are_replaced_only_on_request(run):
+    Path("out").mkdir()
+    Path("out/evaluation.json").write_text("mine")
+    assert "this job did not write it" in run(LCE, code=2)["error"]
+    assert Path("out/evaluation.json").read_text() == "mine"
+    run(LCE, "--overwrite")
+    assert "scores" in json.loads(Path("out/evaluation.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("n_components", "n_compnents", "line 8: fit has no key 'n_compnents'. Did you mean 'n_components'?"),
+        ("export", "exprot", "Did you mean 'export'?"),
+        ("lce", "LCD", "Did you mean 'lce'?"),
+        ("n_components: 2", "n_components: 2.5", "line 8: n_components is '2.5', which is not a whole number"),
+        ("n_components: 2", "n_components: 0", "n_components is 0"),
+        ("graph_weight: 0", "n_components: 3", "line 9: fit has n_components twice"),
+        ("text: title", "text: titel", "Did you mean 'title'?"),
+        ("films.csv", "absent.csv", "absent.csv does not exist"),
+        ("{n: 3}", "{format: xlsx}", "line 11: format cannot be 'xlsx'"),
+        ("{n: 3}", "{n: 0}", "line 11: n is 0"),
+        ("0.2", "2", "line 6: test_size is 2.0"),
+        ("hold_out", "# ", "export needs its items"),
+        ("  interactions", "  # ", "hold_out needs interactions"),
+        ("report: false", "resources: {max_memory: lots}", "line 12: max_memory is 'lots'"),
+        ("output: out", "output: [", "not valid YAML"),
+    ],
+)
+def test_a_job_is_checked_before_it_starts(run, old, new, message):
+    assert message in run(LCE.replace(old, new), code=2)["error"]
+    assert not Path("out").exists()
+
+
+def test_a_clustering_job(run):
+    Path("kinds.csv").write_text("id,kind\n" + "".join(f"{film},{'ab'[int(film) % 2]}\n" for film in FILMS[::-1]))
+    views = "[{path: films.csv, text: title}, {path: likes.csv, row_id: film, column_id: user}]"
+    job = f"method: deepmvc\noutput: out\ninputs:\n  views: {views}\n  labels: kinds.csv\nfit: {{n_clusters: 2}}\n"
+    steps = run(job + "evaluate:\nexport: {format: parquet}\n")["steps"]
+    assert steps["evaluate"]["result"]["scores"]["DeepMVC"]["accuracy"] == 1
+    table = pd.read_parquet("out/labels.parquet")
+    assert (list(table.id), table.label[::2].nunique(), table.label.nunique()) == (FILMS, 1, 2)
+    assert "k-means start" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("job", "folder"), [("movielens", "coldstart/movielens-small"), ("bbc", "multiview")])
+def test_the_examples_fit_the_public_data(run, real_data, job, folder):
+    assert all(run((JOBS / f"{job}.yaml").read_text(), "--check", "--data", str(real_data / folder))["due"].values())
