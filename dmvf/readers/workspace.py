@@ -2,10 +2,12 @@
 
 import glob
 import itertools
+import signal
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -38,18 +40,24 @@ class Workspace:
         self.stores = Scratch(work_dir)
         self._spill = Scratch(work_dir if files.is_local(self.stores.url) else None)
         self._names = (f"t{number}" for number in itertools.count())
+        self._stop: BaseException | None = None
         self.cleanup = ExitStack()
 
     def __enter__(self) -> "Workspace":
         self.cleanup.callback(pa.default_memory_pool().release_unused)
         self.cleanup.callback(self._spill.remove)
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            if callable(handler := signal.getsignal(number)):
+                signal.signal(number, partial(self._note_signal, handler))
+                self.cleanup.callback(signal.signal, number, handler)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.cleanup.close()
-        if error is None:
+        if error is None and self._stop is None:
             return
         self.stores.remove()
+        self._stop_if_signalled()
         if duckdb := sys.modules.get("duckdb"):
             reason = str(error).partition("\n")[0]
             if isinstance(error, duckdb.OutOfMemoryException):
@@ -114,8 +122,22 @@ class Workspace:
         """Yield the columns of a query's result, a batch at a time."""
         cursor = self.cleanup.enter_context(self._database.cursor())
         for batch in cursor.execute(_NO_PROGRESS_BAR).sql(query).to_arrow_reader(n_rows):
+            self._stop_if_signalled()
             yield [column.to_numpy(zero_copy_only=False) for column in batch.columns]
+        self._stop_if_signalled()
         cursor.close()
+
+    def _note_signal(self, handler: Callable[..., Any], *arguments: Any) -> None:
+        """DuckDB drops what a signal's handler raises during a query, so keep it."""
+        try:
+            handler(*arguments)
+        except BaseException as stop:
+            self._stop = stop
+            raise
+
+    def _stop_if_signalled(self) -> None:
+        if self._stop is not None:
+            raise self._stop from None
 
     @cached_property
     def _database(self) -> Any:

@@ -1,3 +1,7 @@
+import os
+import signal
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -150,6 +154,16 @@ def test_new_items_from_a_log_or_a_store(write, tmp_path):
     dmvf.write_matrix([[3, 1, 2]], tmp_path / "c.zarr", column_ids=list("zxw"))
     with pytest.raises(InputError, match=r"'w'.*--like"):
         dmvf.read_views(tmp_path / "c.zarr", like=model)
+
+
+def test_sigterm_during_a_query_stays_an_exit():
+    def query(work):
+        work.first("SELECT 1")  # The signal is not to come during the import.
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGTERM]).start()
+        work.first("SELECT sum(hash(range)) FROM range(100_000_000_000)")
+
+    with pytest.raises(SystemExit, match="143"), dmvf.exit_on_sigterm(), workspace.Workspace(None, 1, None) as work:
+        query(work)
 
 
 def test_duckdb_may_not_fetch_extensions():
