@@ -8,11 +8,25 @@ python scripts/benchmark_clustering.py FOLDER fit --rows 10000000 --max-memory 1
 import argparse
 from pathlib import Path
 
-from measuring import peak_memory, seconds, write_cluster_views
+from measuring import PART_ROWS, peak_memory, seconds
 
 import dmvf
 
 WIDTHS, N_CLUSTERS = (64, 136), 10
+
+
+def write_views(folder: Path, n_rows: int) -> list[Path]:
+    """Write planted clusters and their labels, once. Parts repeat: drawing them all takes longer than any fit."""
+    paths = [folder / f"{name}.zarr" for name in ("view0", "view1", "labels")]
+    if not paths[-1].exists():
+        made = [
+            dmvf.datasets.make_clusters(PART_ROWS, WIDTHS, N_CLUSTERS, noise=2, dtype="f4", part=p) for p in range(4)
+        ]
+        parts = [[*views, labels[:, None]] for views, labels in made]
+        for index, path in enumerate(paths):
+            blocks = (parts[row // PART_ROWS % 4][index][: n_rows - row] for row in range(0, n_rows, PART_ROWS))
+            dmvf.write_matrix(blocks, path, overwrite=True)
+    return paths[:-1]
 
 
 def main() -> None:
@@ -26,7 +40,7 @@ def main() -> None:
     arguments = parser.parse_args()
     folder = arguments.folder / str(arguments.rows)
     folder.mkdir(parents=True, exist_ok=True)
-    views = write_cluster_views(folder, arguments.rows, WIDTHS, N_CLUSTERS)
+    views = write_views(folder, arguments.rows)
     if arguments.task == "write":
         return
 

@@ -37,16 +37,17 @@ class Centres:
         shares = np.full(self.n_clusters, 1 / self.n_clusters) if sizes is None else sizes / sizes.sum()
         self._norms, self._directions, biases = [], [], []
         for view, scale in zip(self.values, self._scales, strict=True):
-            squares = np.ones(view.shape[1]) if scale is None else scale.astype(float) ** 2
-            self._norms.append(np.einsum("ij,ij,j->i", view, view, squares))
             middle = shares @ view
-            offsets = view - middle
-            offsets *= -2 * squares
+            offsets = -2 * (view - middle)
+            if scale is not None:
+                offsets *= scale.astype(float) ** 2
             directions = padded_copy(offsets.T, dtype)
             rounded = directions[:, : self.n_clusters]
+            scaled = view if scale is None else view * scale.astype(float)
+            steps = rounded if scale is None else rounded / np.where(scale > 0, scale, 1).astype(float)[:, None]
+            self._norms.append(np.einsum("ij,ij->i", scaled, scaled, dtype=float))
             self._directions.append(directions)
-            inverses = 0.25 / np.where(squares > 0, squares, 1)
-            biases.append(np.einsum("ij,ij,i->j", rounded, rounded, inverses) - middle @ rounded)
+            biases.append(np.einsum("ij,ij->j", steps, steps, dtype=float) / 4 - middle @ rounded)
         self._biases = np.array(biases)
 
     def nearest(self, blocks: Sequence[Block], weights: np.ndarray | None = None) -> np.ndarray:
