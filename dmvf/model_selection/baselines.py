@@ -15,7 +15,7 @@ from dmvf.lce.blending import profile_vectors
 from dmvf.model_selection.holdout import STREAMING, Holdout, Recommender
 from dmvf.storage.matrices import to_scipy
 
-RIDGE_PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+RIDGE_PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 # Ridge solves a system for each held-out item. This bounds their number times the cost of one step of the solver.
 MAX_RIDGE_WORK = 4 * 10**9
 _TUNING_ITEMS, _SOLVED_TOGETHER = 256, 32
