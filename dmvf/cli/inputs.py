@@ -69,14 +69,14 @@ def open_inputs(arguments: argparse.Namespace, *groups: Sequence[str], model: An
     """
     from dmvf.readers import open_files
 
-    settings = {"work_dir": _beside_output(arguments), **reading_options(arguments)}
+    settings = {"work_dir": beside_output(arguments), **reading_options(arguments)}
     if len(groups) > 1 and list(groups[-1]) == [getattr(arguments, "graph", None)]:
         groups, settings["graph"] = groups[:-1], arguments.graph
     with open_files(*groups, like=model, **settings) as opened:
         yield opened
 
 
-def _beside_output(arguments: argparse.Namespace) -> str | None:
+def beside_output(arguments: argparse.Namespace) -> str | None:
     """The system's temporary folder is often small, in memory, or private to a node. The output's is not."""
     output = (getattr(arguments, "output", None) or "://").removeprefix("file://")
     return None if "://" in output else os.path.dirname(os.path.abspath(os.path.expanduser(output)))

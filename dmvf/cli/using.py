@@ -7,7 +7,7 @@ from typing import Any
 import dmvf
 from dmvf.cli import options
 from dmvf.cli.fitting import require_apart
-from dmvf.cli.inputs import _beside_output, add_reading
+from dmvf.cli.inputs import beside_output, add_reading
 from dmvf.cli.parser import Result
 from dmvf.errors import InputError
 
@@ -22,7 +22,7 @@ def add_model_and_table(parser: argparse.ArgumentParser) -> None:
 
 
 def computing_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"work_dir": _beside_output(arguments), **options.given(arguments, options.RESOURCES)}
+    return {"work_dir": beside_output(arguments), **options.given(arguments, options.RESOURCES)}
 
 
 def load_model(arguments: argparse.Namespace, inputs: Sequence[str]) -> Any:
