@@ -162,3 +162,12 @@ def test_a_dask_frames_columns_are_checked():
     frame = pd.DataFrame(lce_case()[0]).add_prefix("f")
     with pytest.raises(InputError, match="'f29', but was 'f0'"):
         dmvf.DeepMVC(2).fit(frame).predict(dask.dataframe.from_pandas(frame.iloc[:, ::-1], 2))
+
+
+def test_a_graphs_ids_must_be_the_items():
+    ids = [f"item {i}" for i in range(60)]
+    content, graph = pd.DataFrame(lce_case()[0], ids), pd.DataFrame(lce_case()[2], ids, ids)
+    assert dmvf.LCE(2, max_iter=1).fit(content, graph=graph).n_iter_ == 1
+    for turned in graph.iloc[::-1, ::-1], graph.iloc[:, ::-1]:
+        with pytest.raises(InputError, match="same order"):
+            dmvf.LCE(2).fit(content, graph=turned)

@@ -189,3 +189,10 @@ def test_a_signal_that_a_finalizer_swallows_still_stops_the_fit(model, monkeypat
         model.fit(CONTENT)
     monkeypatch.undo()
     assert model.fit(CONTENT).n_iter_ == 8
+
+
+def test_a_built_graph_is_not_built_again(tmp_path, capsys):
+    model = dmvf.LCE(3, max_iter=2, checkpoint=tmp_path / "saved", verbose=1)
+    for max_iter, builds in (2, True), (3, False):
+        model.set_params(max_iter=max_iter).fit(CONTENT)
+        assert ("building the neighbour graph" in capsys.readouterr().err) == builds

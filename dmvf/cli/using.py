@@ -7,7 +7,7 @@ from typing import Any
 import dmvf
 from dmvf.cli import options
 from dmvf.cli.fitting import require_apart
-from dmvf.cli.inputs import beside_output, add_reading
+from dmvf.cli.inputs import add_reading, beside_output
 from dmvf.cli.parser import Result
 from dmvf.errors import InputError
 

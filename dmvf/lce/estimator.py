@@ -9,6 +9,7 @@ import numpy as np
 
 from dmvf.algorithms import neighbors
 from dmvf.algorithms.estimator import Estimator, finish, is_lazy
+from dmvf.algorithms.gathering import gather
 from dmvf.algorithms.graph import Laplacian, require_symmetric
 from dmvf.algorithms.iteration import Stopping
 from dmvf.algorithms.parameters import draw_seed, require_choice, require_integer, require_number
@@ -173,7 +174,7 @@ class LCE(Estimator):
                 summaries = survey(engine, data, non_negative=True, with_digest=False)
 
             given_graph = None if inputs.graph is None else ready.matrices[-1]
-            laplacian = self._laplacian(engine, progress, weigh(items, idf), given_graph)
+            laplacian = self._laplacian(engine, progress, weigh(items, idf), given_graph, checkpoint)
             solver = Solver(engine, self._problem(engine, data, inputs), summaries, laplacian, self.solver, seed, start)
             stopping = Stopping(self.max_iter, self.tol, self.atol, MIN_ITERATIONS[self.solver])
             state = self._minimize(solver, stopping, checkpoint, progress)
@@ -324,12 +325,18 @@ class LCE(Estimator):
             require_symmetric(engine, ready.matrices[-1])
         return summaries[: len(inputs.views)], self._open_checkpoint(engine, identities)
 
-    def _laplacian(self, engine: Engine, progress: Progress, content: Views, graph: Matrix | None) -> Laplacian | None:
+    def _laplacian(
+        self, engine: Engine, progress: Progress, content: Views, graph: Matrix | None, checkpoint: Checkpoint | None
+    ) -> Laplacian | None:
         if self.graph_weight == 0:
             return None
+        if graph is None and checkpoint is not None and (saved := checkpoint.load_graph()) is not None:
+            graph = gather(engine, saved.stream(), saved.name, engine.plan.results_in_memory)
         if graph is None:
             progress.say("building the neighbour graph")
             graph = neighbors.build_graph(engine, content, self.n_neighbors)
+            if checkpoint is not None:
+                checkpoint.save_graph(graph)
         return Laplacian(engine, graph, content.dtype)
 
     def _problem(self, engine: Engine, data: Views, inputs: Inputs) -> Problem:

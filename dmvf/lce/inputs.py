@@ -1,5 +1,6 @@
 """Open and check what a fit is given."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +40,7 @@ def open_inputs(engine: Engine, content: Any, interactions: Any, graph: Any, dty
     if interactions is not None:
         sources["interactions"] = interactions
     views = engine.open(sources)
-    opened = None if graph is None else _open_graph(engine, graph, len(views[0]))
+    opened = None if graph is None else _open_graph(engine, graph, views)
     names = [*sources, *([] if graph is None else ["graph"])]
     return Inputs(names, views, n_content, opened, choose_dtype(dtype, views))
 
@@ -54,6 +55,7 @@ def open_start(engine: Engine, init: Any, inputs: Inputs, rank: int) -> list[Mat
     expected = [(len(inputs.views[0]), rank), *((rank, view.shape[1]) for view in inputs.views)]
     if (shapes := [factor.shape for factor in factors]) != expected:
         raise InputError(f"init has factors of shapes {shapes}. For this data and rank they must be {expected}.")
+    require_same_ids([*inputs.views, factors[0]])
     if factors[0].is_sparse:
         raise InputError("init W is sparse. Pass it as a dense array.")
     return factors
@@ -83,12 +85,15 @@ def open_seen(engine: Engine, seen: Any, items: Sequence[Matrix], n_users: int, 
     return Seen(pairs, columns)
 
 
-def _open_graph(engine: Engine, graph: Any, n_items: int) -> Matrix:
-    (opened,) = engine.open({"graph": graph})
+def _open_graph(engine: Engine, graph: Any, views: Sequence[Matrix]) -> Matrix:
+    (opened,), n_items = engine.open({"graph": graph}), len(views[0])
     if opened.shape != (n_items, n_items):
         raise InputError(
             f"{opened.name} has shape {opened.shape}. It needs a row and a column for each item: {(n_items, n_items)}."
         )
+    columns = copy.copy(opened).with_ids(opened.column_ids, None)
+    columns.name = f"the transpose of {opened.name}"
+    require_same_ids([*views, opened, columns])
     if opened.in_memory and not opened.is_sparse:
         return as_matrix(
             scipy.sparse.csr_array(opened[:].astype(np.promote_types(opened.dtype, "f4"), copy=False)),

@@ -12,9 +12,12 @@ from dmvf.errors import InputError, OutputExistsError
 from dmvf.storage import claims, files, metadata
 from dmvf.storage.bundles import read_bundle, write_bundle
 from dmvf.storage.chunks import ChunkedArray
+from dmvf.storage.matrices import Matrix
+from dmvf.storage.opening import open_matrix
 from dmvf.storage.scratch import is_scratch, remove_if_abandoned
+from dmvf.storage.writing import write_blocks
 
-_STATE_PREFIX = "state-"
+_STATE_PREFIX, _GRAPH = "state-", "built-graph"
 
 
 class Checkpoint:
@@ -35,6 +38,7 @@ class Checkpoint:
         if found.get("url") == url and is_scratch(found.get("scratch") or ""):
             remove_if_abandoned(found["scratch"])
         self._record = {"kind": "checkpoint", "url": url, "job": job, "state": found.get("state"), "scratch": scratch}
+        self._record["has_graph"] = found.get("job") == job and found["has_graph"]
         files.make_folder(url)
         self._commit()
         if files.is_local(url):
@@ -57,11 +61,22 @@ class Checkpoint:
         finally:
             self._remove_unused()
 
+    def load_graph(self) -> Matrix | None:
+        return open_matrix(f"{self.url}/{_GRAPH}") if self._record["has_graph"] else None
+
+    def save_graph(self, graph: Matrix) -> None:
+        """Keep a graph that the fit built, which can take as long as many iterations."""
+        url = f"{self.url}/{_GRAPH}"
+        files.remove(url)
+        write_blocks(url, graph.stream())
+        files.flush_tree(url)
+        self._commit(has_graph=True)
+
     def hand_over_scratch(self) -> None:
         """The scratch folder now holds a finished model's results, so a later run must leave it alone."""
         self._commit(scratch=None)
 
-    def _commit(self, **changes: str | None) -> None:
+    def _commit(self, **changes: Any) -> None:
         claims.confirm(self.url)
         # Start from what is stored: a signal may have cut the last commit off from this object.
         self._record = {**self._record, "state": self._read().get("state"), **changes}
@@ -91,9 +106,9 @@ def remove_checkpoint(path: files.Location) -> None:
         if own is None or own[1]["kind"] != "checkpoint":
             raise InputError(f"{url} is not a checkpoint, so it was left as it is.")
         # Forget the state first, so that a crash leaves an empty checkpoint, not a damaged one.
-        metadata.write(url, {"node_type": "group"}, {**own[1], "state": None}, durable=True)
+        metadata.write(url, {"node_type": "group"}, {**own[1], "state": None, "has_graph": False}, durable=True)
         for name in files.names_in(url):
-            if name.startswith((_STATE_PREFIX, f".{metadata.FILE_NAME}")):
+            if name.startswith((_STATE_PREFIX, _GRAPH, f".{metadata.FILE_NAME}")):
                 files.remove(f"{url}/{name}")
         files.remove(f"{url}/{metadata.FILE_NAME}")
         if files.is_local(url) and not files.names_in(url):  # The user may have put more there.

@@ -23,6 +23,8 @@ def inspect(path: files.Location, *, verify: bool = False) -> metadata.Json:
         found |= _describe_bundle(url, "model", verify)
     elif record.get("kind") == "checkpoint":
         found |= {"kind": "checkpoint", "job": record["job"], "n_iter": 0}
+        if record["has_graph"]:
+            found["graph"] = inspect(f"{url}/built-graph", verify=verify)["shape"]
         if record["state"]:
             found |= _describe_bundle(f"{url}/{record['state']}", "state", verify)
             found["n_iter"] = found["arrays"]["history"]["shape"][0]
