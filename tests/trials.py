@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import dmvf
-from tests.servers import wait_until
+
 
 N_ITER = 12
 VICTIMS = ("one worker", "all workers", "driver", "driver in a checkpoint")
@@ -104,4 +104,5 @@ def disturb(job, output, victim, processes, random: np.random.Generator):
         command.finish()
     finally:
         command.kill()
-    wait_until(lambda: not [path for path in Path(output).parent.glob("*") if "scratch" in path.name], 5)
+    left = [path for path in Path(output).parent.rglob("*") if "dmvf-scratch" in str(path)]
+    assert not left, left
