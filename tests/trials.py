@@ -11,7 +11,6 @@ import numpy as np
 
 import dmvf
 
-
 N_ITER = 12
 VICTIMS = ("one worker", "all workers", "driver", "driver in a checkpoint")
 # Small blocks, and a checkpoint after every iteration, so that a short fit has every phase of a long one.

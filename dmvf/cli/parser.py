@@ -3,7 +3,7 @@
 import argparse
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,13 @@ class Result:
 
     data: dict[str, Any]
     text: str
+
+
+def score_table(rows: Mapping[str, Mapping[str, float]]) -> str:
+    width = max(map(len, rows))
+    header = " " * width + "".join(f"{name:>12}" for name in next(iter(rows.values())))
+    lines = (name.ljust(width) + "".join(f"{value:12.4f}" for value in row.values()) for name, row in rows.items())
+    return "\n".join([header, *lines])
 
 
 class Commands:

@@ -8,6 +8,8 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
+import crc32c
+
 from dmvf.errors import InputError, OutputExistsError
 from dmvf.storage import claims, files, metadata
 from dmvf.storage.bundles import read_bundle, write_bundle
@@ -35,9 +37,16 @@ class Checkpoint:
                 "Repeat that fit, or start afresh by removing the checkpoint or naming another."
             )
         # That run was killed before it could tidy up, unless this is a copy of its checkpoint.
-        if found.get("url") == url and is_scratch(found.get("scratch") or ""):
+        place = crc32c.crc32c(url.encode())
+        if found.get("place") == place and is_scratch(found.get("scratch") or ""):
             remove_if_abandoned(found["scratch"])
-        self._record = {"kind": "checkpoint", "url": url, "job": job, "state": found.get("state"), "scratch": scratch}
+        self._record = {
+            "kind": "checkpoint",
+            "place": place,
+            "job": job,
+            "state": found.get("state"),
+            "scratch": scratch,
+        }
         self._record["has_graph"] = found.get("job") == job and found["has_graph"]
         files.make_folder(url)
         self._commit()

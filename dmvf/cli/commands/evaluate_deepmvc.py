@@ -6,9 +6,8 @@ from typing import Any
 import dmvf
 from dmvf.cli import options, using
 from dmvf.cli.commands import deepmvc
-from dmvf.cli.commands.evaluate_lce import _table
 from dmvf.cli.inputs import add_reading, reading_options
-from dmvf.cli.parser import Commands, Result
+from dmvf.cli.parser import Commands, Result, score_table
 from dmvf.errors import InputError
 
 _SWEEP_OPTIONS = tuple(option for option in deepmvc.OPTIONS if option.name in ("preprocess", "random_state", "dtype"))
@@ -44,7 +43,9 @@ def _evaluate(arguments: argparse.Namespace) -> Result:
     if not arguments.view and not (arguments.model and arguments.labels):
         raise InputError("Name the samples with --view, or give a saved model and the --labels of its samples.")
     found = _evaluate_saved(arguments) if arguments.model else _fit_and_evaluate(arguments)
-    return Result(found, f"{found['n_samples']:,} samples, {found['n_clusters']} clusters\n{_table(found['scores'])}")
+    return Result(
+        found, f"{found['n_samples']:,} samples, {found['n_clusters']} clusters\n{score_table(found['scores'])}"
+    )
 
 
 def _fit_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:

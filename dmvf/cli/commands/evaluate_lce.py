@@ -12,7 +12,7 @@ from dmvf.cli.commands import lce
 from dmvf.cli.fitting import require_apart
 from dmvf.cli.inputs import add_reading
 from dmvf.cli.options import Option
-from dmvf.cli.parser import Commands, Result
+from dmvf.cli.parser import Commands, Result, score_table
 from dmvf.errors import InputError
 
 _SWEPT = ("n_components", "content_weight", "graph_weight", "regularization", "n_neighbors")
@@ -72,7 +72,7 @@ def _evaluate(arguments: argparse.Namespace) -> Result:
     with _opened(arguments) as inputs:
         found = dmvf.model_selection.evaluate_lce(model, **inputs, ridge=not arguments.no_ridge)
     note = "" if found["ridge"] or arguments.no_ridge else "\nThe data is too large for ridge regression."
-    return Result(found, f"{_describe(found, 'test')}\n{_table(found['scores'])}{note}")
+    return Result(found, f"{_describe(found, 'test')}\n{score_table(found['scores'])}{note}")
 
 
 def _sweep(arguments: argparse.Namespace) -> Result:
@@ -87,7 +87,7 @@ def _sweep(arguments: argparse.Namespace) -> Result:
             model, **inputs, grid=grid or given or None, metric=arguments.metric, checkpoint=arguments.checkpoint
         )
     rows = {_as_options(result["parameters"]): result["scores"] for result in found["results"]}
-    table = _table(rows | found["baselines"])
+    table = score_table(rows | found["baselines"])
     return Result(found, f"{_describe(found, 'validation')}\n{table}\nBest: {_as_options(found['best'])}")
 
 
@@ -99,10 +99,3 @@ def _describe(found: Mapping[str, Any], part: str) -> str:
     return (
         f"{found['items']['train']:,} training items, {found['items'][part]:,} {part} items, {found['users']:,} users"
     )
-
-
-def _table(rows: Mapping[str, Mapping[str, float]]) -> str:
-    width = max(map(len, rows))
-    header = " " * width + "".join(f"{name:>12}" for name in next(iter(rows.values())))
-    lines = (name.ljust(width) + "".join(f"{value:12.4f}" for value in row.values()) for name, row in rows.items())
-    return "\n".join([header, *lines])
