@@ -146,7 +146,8 @@ def test_sparse_offsets_past_two_to_the_31(tmp_path, monkeypatch):
 
     def write_last_chunks(url, *arrays):
         if "indptr" in url or (int(url.rpartition(".")[2]) + 1) * sum(map(len, arrays)) >= 2**31 - width:
-            write_checked(url, *arrays)
+            return write_checked(url, *arrays)
+        return 0
 
     monkeypatch.setattr(files, "write_checked", write_last_chunks)
     with h5py.File(tmp_path / "row.h5", "w") as file:
