@@ -24,8 +24,19 @@ def check(name, convert, settings, rtol=1e-9, atol=0.0):
         assert_allclose(np.asarray(getattr(model, f"{factor}_")), case[factor], rtol=rtol, atol=atol)
 
 
-@pytest.mark.parametrize("name", ["fixed_iterations", "no_graph", "stops_early"])
-def test_reference(name, form, way):
+each_case = pytest.mark.parametrize("name", ["fixed_iterations", "no_graph", "stops_early"])
+
+
+@each_case
+@pytest.mark.parametrize("form", ["dense", "sparse", "dense store", "sparse store"], indirect=True)
+def test_every_way(name, form, way):
+    check(name, form, way)
+
+
+@each_case
+@pytest.mark.parametrize("form", ["zarr 2", "zarr 3 shards", "dask"], indirect=True)
+@pytest.mark.parametrize("way", ["blocks in memory"], indirect=True)
+def test_other_programs_arrays(name, form, way):
     check(name, form, way)
 
 
