@@ -2,9 +2,12 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +49,13 @@ class Command(subprocess.Popen):
     def __init__(self, *arguments, **env):
         command = [sys.executable, "-m", "dmvf", *map(str, arguments)]
         env = os.environ | _SETTINGS | env
-        super().__init__(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        # A shell's background jobs ignore Ctrl-C, and would pass that on.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        super().__init__(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, preexec_fn=heed)
+        # A command that hangs must fail its test, not stall the run.
+        self._watchdog = threading.Timer(300, self.kill)
+        self._watchdog.daemon = True
+        self._watchdog.start()
         self.log = ""
 
     def read_until(self, text):
@@ -59,6 +68,7 @@ class Command(subprocess.Popen):
     def finish(self, expected=0):
         with self.stdout:
             self.log += self.stdout.read()
+        self._watchdog.cancel()
         assert self.wait() == expected, self.log
         return self.log
 
