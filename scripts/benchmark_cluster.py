@@ -103,7 +103,8 @@ def long_run(folder: Path, n_rows: int) -> None:
 
         def probe() -> str:
             sizes = client.run(lambda: psutil.Process().memory_info().rss).values()
-            driver, tasks = psutil.Process().memory_info().rss, len(client.cluster.scheduler.tasks)
+            driver = psutil.Process().memory_info().rss
+            tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
             return f"workers {max(sizes) / 1e6:.0f} MB, driver and scheduler {driver / 1e6:.0f} MB, {tasks} tasks"
 
         for name, (model, inputs) in jobs(folder, n_rows, max_iter=500).items():
