@@ -22,16 +22,18 @@ from dmvf.algorithms.progress import Progress
 RANK, N_CLUSTERS = 32, 16
 
 
-def jobs(folder: Path, n_rows: int, **settings: Any) -> dict[str, tuple[Any, list]]:
+def jobs(options: argparse.Namespace, n_rows: int, **settings: Any) -> dict[str, tuple[Any, list]]:
     """Return a model and its inputs for each method."""
+    folder, made = options.folder, {}
     settings |= {"tol": 0, "random_state": 0, "preprocess": None, "work_dir": folder}
-    items = measuring.write_items(folder / f"lce-{n_rows}", n_rows)
-    graph = measuring.write_random_graph(folder / f"lce-{n_rows}", n_rows)
-    views = measuring.write_cluster_views(folder / f"deepmvc-{n_rows}", n_rows, (160, 96), N_CLUSTERS)
-    return {
-        "lce": (dmvf.LCE(RANK, scoring="clipped", **settings), [*items, graph]),
-        "deepmvc": (dmvf.DeepMVC(N_CLUSTERS, init=np.arange(n_rows) % N_CLUSTERS, **settings), [views]),
-    }
+    if options.method != "deepmvc":
+        items = measuring.write_items(folder / f"lce-{n_rows}", n_rows)
+        graph = measuring.write_random_graph(folder / f"lce-{n_rows}", n_rows)
+        made["lce"] = dmvf.LCE(RANK, scoring="clipped", **settings), [*items, graph]
+    if options.method != "lce":
+        views = measuring.write_cluster_views(folder / f"deepmvc-{n_rows}", n_rows, (160, 96), N_CLUSTERS)
+        made["deepmvc"] = dmvf.DeepMVC(N_CLUSTERS, init=np.arange(n_rows) % N_CLUSTERS, **settings), [views]
+    return made
 
 
 def watch(model: Any, inputs: list, probe: Callable[[], Any], every: int = 1) -> list:
@@ -46,8 +48,8 @@ def local(n_workers: int) -> Any:
     return dmvf.connect({"kind": "local", "workers": n_workers, "threads": 1, "memory": "2GB"})
 
 
-def speed(folder: Path, n_rows: int) -> None:
-    cases, times = jobs(folder, n_rows, max_iter=4, max_memory="1400MB"), {}
+def speed(options: argparse.Namespace, n_rows: int) -> None:
+    cases, times = jobs(options, n_rows, max_iter=4, max_memory="1400MB"), {}
     setups = {"1 worker": local(1), "2 workers": local(2), "2 threads": dask.config.set(scheduler="threads")}
     for label, setup in setups.items():
         with setup:
@@ -62,10 +64,10 @@ def speed(folder: Path, n_rows: int) -> None:
         )
 
 
-def traffic(folder: Path, n_rows: int) -> None:
+def traffic(options: argparse.Namespace, n_rows: int) -> None:
     for n_workers in (2, 4, 8):
         with local(n_workers) as client:
-            for name, (model, inputs) in jobs(folder, n_rows, max_iter=3).items():
+            for name, (model, inputs) in jobs(options, n_rows, max_iter=3).items():
                 plan = model.plan(*inputs)
                 *_, before, after = watch(model, inputs, lambda client=client: _counters(client))
                 measured = after - before
@@ -98,7 +100,7 @@ def _formulas(name: str, plan: Any, n_workers: int, inputs: list) -> tuple[int, 
     return 2 * t - 1 + 2 * (2 * groups - 1), t * total, read + t * total + n * (6 * row + 8) + exchange
 
 
-def long_run(folder: Path, n_rows: int) -> None:
+def long_run(options: argparse.Namespace, n_rows: int) -> None:
     with local(2) as client, dask.config.set({"dmvf.block-rows": n_rows // 4}):
 
         def probe() -> str:
@@ -107,7 +109,7 @@ def long_run(folder: Path, n_rows: int) -> None:
             tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
             return f"workers {max(sizes) / 1e6:.0f} MB, driver and scheduler {driver / 1e6:.0f} MB, {tasks} tasks"
 
-        for name, (model, inputs) in jobs(folder, n_rows, max_iter=500).items():
+        for name, (model, inputs) in jobs(options, n_rows, max_iter=500).items():
             for index, line in enumerate(watch(model, inputs, probe, every=100), 1):
                 print(f"{name}, iteration {100 * index}: {line}")
 
@@ -120,10 +122,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--case", action="append", choices=CASES, help="may repeat (default: all)")
     parser.add_argument("--rows", type=int, help="in place of each case's own number")
+    parser.add_argument("--method", choices=["lce", "deepmvc"], help="default: both")
     arguments = parser.parse_args()
     for name in arguments.case or CASES:
         run, n_rows = CASES[name]
-        run(arguments.folder, arguments.rows or n_rows)
+        run(arguments, arguments.rows or n_rows)
 
 
 if __name__ == "__main__":
