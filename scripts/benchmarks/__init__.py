@@ -1,0 +1,1 @@
+"""The suites that `benchmark.py` runs. Each module's `CASES` lists functions that take a `Setting`."""
