@@ -126,7 +126,7 @@ class Estimator(BaseEstimator):
     @classmethod
     def _method(cls) -> str:
         """Name the dmvf class, which `load` can find, even for a user's subclass."""
-        return next(base.__name__ for base in cls.__mro__ if Estimator in base.__bases__)
+        return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("dmvf."))
 
     def _check_parameters(self) -> None:
         require_choice("preprocess", self.preprocess, self._PREPROCESSING)

@@ -1,44 +1,35 @@
-"""The LCE estimator."""
+"""The LCE estimator: its parameters, and the steps of a fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
-
 from dmvf.algorithms import neighbors
-from dmvf.algorithms.estimator import Estimator, finish, is_lazy
+from dmvf.algorithms.estimator import is_lazy
 from dmvf.algorithms.gathering import gather
 from dmvf.algorithms.graph import Laplacian, require_symmetric
 from dmvf.algorithms.iteration import Stopping
 from dmvf.algorithms.parameters import draw_seed, require_choice, require_integer, require_number
 from dmvf.algorithms.progress import Progress
-from dmvf.algorithms.ranking import Best, Candidates
 from dmvf.algorithms.survey import Summary, survey, survey_here
 from dmvf.algorithms.tfidf import learn_idf, weigh
 from dmvf.engine.engine import Engine
-from dmvf.engine.passes import one_blas_thread
 from dmvf.engine.plan import Plan
 from dmvf.engine.views import Views, is_several
-from dmvf.errors import InputError
 from dmvf.kernels.products import by_columns_if_faster
 from dmvf.lce.blending import learn_scorer, with_blending
 from dmvf.lce.blocks import STEPS, Problem, column_ranges
-from dmvf.lce.inputs import Inputs, open_inputs, open_seen, open_start
-from dmvf.lce.naming import find_rows, name_feature, name_rows
-from dmvf.lce.scoring import BlendedScorer, FoldIn, Scorer
-from dmvf.lce.serving import Service
+from dmvf.lce.inputs import Inputs, open_inputs, open_start
+from dmvf.lce.recommender import Recommender
 from dmvf.lce.solver import MIN_ITERATIONS, Solver, fit_needs
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.files import Location
-from dmvf.storage.matrices import DenseMatrix, Matrix
+from dmvf.storage.matrices import Matrix
 
 MAX_COMPONENTS = 10_000
-MAX_RECOMMENDATIONS = 10_000
 
 
-class LCE(Estimator):
+class LCE(Recommender):
     """Local Collective Embeddings: non-negative factors of items' content and interactions, with one embedding.
 
     Minimises, over W, Hs, Hu ≥ 0 and with L the Laplacian of an item graph,
@@ -91,7 +82,6 @@ class LCE(Estimator):
     n_iter_, converged_, objective_history_
     """
 
-    _SAVED = (*Estimator._SAVED, "content_components_", "user_components_", "idf_", "user_ids_", "blend_")
     _PREPROCESSING = ("auto", None)
 
     def __init__(
@@ -134,10 +124,6 @@ class LCE(Estimator):
         self.work_dir = work_dir
         self.checkpoint = checkpoint
         self.verbose = verbose
-
-    @property
-    def embedding_(self) -> Any:
-        return self._per_sample_result("embedding_")
 
     def plan(self, content: Any, interactions: Any = None, graph: Any = None) -> Plan:
         """Return the memory, disk, passes and block sizes that `fit` would use."""
@@ -199,85 +185,6 @@ class LCE(Estimator):
         """Fit, and return `embedding_`."""
         return self.fit(content, interactions, graph, init).embedding_
 
-    def transform(self, content: Any) -> Any:
-        """Embed new items from their content alone: max(0, x·Hsᵀ(Hs·Hsᵀ + (λ/α)·I)⁺), of shape (items, k).
-
-        With `scoring="clipped"`, the term in λ is left out.
-        """
-        with self._serving() as service:
-            matrices = self._open_new(service.engine, content, "content")
-            return finish(service.embed(matrices), matrices)
-
-    def predict(self, content: Any) -> Any:
-        """Score every user for new items, in a matrix of shape (items, users)."""
-        with self._serving() as service:
-            return service.score(self._scorer(), self._open_new(service.engine, content, "content"))
-
-    def recommend_users(self, content: Any, n: int = 10) -> tuple[Any, Any]:
-        """Return the IDs and scores of the `n` best users for each new item, best first, of shape (items, n).
-
-        A user without an ID is named by column number. Ties go to the earlier user.
-        """
-        with self._serving(n) as service:
-            scorer, matrices = self._scorer(), self._open_new(service.engine, content, "content")
-            return service.best_users(scorer, matrices, min(n, len(scorer.users.dense)), self.user_ids_)
-
-    def recommend_items(
-        self, users: Any = None, content: Any = None, n: int = 10, *, exclude: Any = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the IDs and scores of the `n` best items for each user, best first, of shape (users, n).
-
-        Parameters
-        ----------
-        users : an ID or a list of them, optional
-            By default, every user.
-        content : (items, features), optional
-            New items to choose from. By default, the fitted items, which are scored by W·Hu.
-        exclude : (items, users), optional
-            Pairs to leave out, such as the interactions of the fit. Where fewer than `n` items remain, the last
-            places have score −∞ and ID −1, or None among text.
-        """
-        with self._serving(n) as service:
-            scorer = self._scorer(known=content is None)
-            n_users = len(scorer.users.dense)
-            rows = np.arange(n_users) if users is None else find_rows(self.user_ids_, n_users, users, "user")
-            items = [self._known_items()] if content is None else self._open_new(service.engine, content, "content")
-            seen = None if exclude is None else open_seen(service.engine, exclude, items, n_users, self.user_ids_)
-            best = service.best_items(scorer, items, seen, rows, min(n, len(items[0])), known=content is None)
-            ids = next((matrix.row_ids for matrix in items if matrix.row_ids is not None), None)
-            return name_rows(ids, best.numbers), best.scores
-
-    def similar_items(self, items: Any = None, content: Any = None, n: int = 10) -> tuple[np.ndarray, np.ndarray]:
-        """Return the IDs and cosines of the `n` fitted items whose embeddings are nearest, of shape (items, n).
-
-        Give either the IDs of fitted `items`, which are left out of their own lists, or new items' `content`.
-        """
-        if (items is None) == (content is None):
-            raise InputError("Pass either items, the IDs of fitted items, or content, for new ones.")
-        with self._serving(n) as service:
-            known = self._known_items()
-            if content is None:
-                rows = find_rows(known.row_ids, len(known), items, "item")
-                scores, numbers = service.nearest_items(known, rows, min(n + 1, len(known))).without(rows)
-            else:
-                embedding = service.embed(self._open_new(service.engine, content, "content"))
-                best = service.nearest_items(known, embedding, min(n, len(known)))
-                scores, numbers = best.scores, best.numbers
-            return name_rows(known.row_ids, numbers), scores
-
-    def top_features(self, n: int = 10) -> list[list[dict[str, Any]]]:
-        """Return each component's `n` heaviest features, heaviest first, as dicts of view, feature and weight."""
-        self._require_fitted()
-        require_integer("n", n, 1, MAX_RECOMMENDATIONS)
-        best = Best(self._fold_in.rank, n, self._fold_in.projector.dtype)
-        for view, columns in zip(self._content_views(), column_ranges(self.view_widths_), strict=True):
-            best.offer(slice(None), view, columns.start)
-        naming = self.view_widths_, self.feature_names_, self.view_names_
-        return [
-            [{**name_feature(j, *naming), "weight": w} for w, j in zip(weights, columns, strict=True) if w > 0]
-            for weights, columns in zip(best.scores.tolist(), best.numbers.tolist(), strict=True)
-        ]
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
@@ -292,13 +199,6 @@ class LCE(Estimator):
             require_number(name, getattr(self, name))
         require_choice("solver", self.solver, STEPS)
         require_choice("scoring", self.scoring, ["auto", "clipped"])
-
-    @classmethod
-    def _from_bundle(cls, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
-        model = super()._from_bundle(record, arrays)
-        with one_blas_thread():
-            model._fold_in = model._fold_in_of(model._content_views(), model.idf_, model.user_components_ is not None)
-        return model
 
     def _plan(self, engine: Engine, content: Any, interactions: Any, graph: Any) -> Inputs:
         inputs = open_inputs(engine, content, interactions, graph if self.graph_weight > 0 else None, self.dtype)
@@ -344,32 +244,3 @@ class LCE(Estimator):
         weights = [1.0] * n_content if len(data.widths) == n_content else [*[alpha] * n_content, 1 - alpha]
         kept = engine.keep(data, by_columns_if_faster)
         return Problem(kept, weights, int(self.n_components), float(self.graph_weight), float(self.regularization))
-
-    def _fold_in_of(
-        self, components: Sequence[np.ndarray], idf: Sequence[np.ndarray] | None, has_users: bool
-    ) -> FoldIn:
-        # With α = 0 the content's components vanish, and any ridge gives w = 0.
-        alpha = (self.content_weight or 1) if has_users else 1
-        return FoldIn.of(components, self.regularization / alpha if self.scoring == "auto" else 0, idf)
-
-    def _content_views(self) -> list[np.ndarray]:
-        fitted = self.content_components_
-        return fitted if isinstance(fitted, list) else [fitted]
-
-    def _known_items(self) -> Matrix:
-        return DenseMatrix("the model", self._per_sample["embedding_"]).with_ids(self._per_sample.get("row_ids_"), None)
-
-    def _scorer(self, known: bool = False) -> Scorer:
-        if self.user_components_ is None:
-            raise InputError("This model has no users to score. Fit it with interactions, or call transform.")
-        if known or self.blend_ is None:
-            return Scorer(self._fold_in, Candidates(self.user_components_.T))
-        return BlendedScorer.from_arrays(self._fold_in, self.blend_)
-
-    @contextmanager
-    def _serving(self, n: int = 1) -> Iterator[Service]:
-        self._require_fitted()
-        require_integer("n", n, 1, MAX_RECOMMENDATIONS)
-        held = [self._fold_in.projector, *self._content_views(), self.user_components_, *(self.blend_ or {}).values()]
-        with self._engine() as engine:
-            yield Service(engine, self._fold_in, sum(array.nbytes for array in held if array is not None))
