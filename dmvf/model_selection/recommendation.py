@@ -17,8 +17,9 @@ from dmvf.algorithms.ranking import all_scores
 from dmvf.engine.signals import exit_on_sigterm
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block
-from dmvf.lce.estimator import LCE, MAX_RECOMMENDATIONS
+from dmvf.lce.estimator import LCE
 from dmvf.lce.inputs import open_inputs
+from dmvf.lce.recommender import MAX_RECOMMENDATIONS
 from dmvf.lce.scoring import Scorer
 from dmvf.model_selection import baselines
 from dmvf.model_selection.holdout import Holdout, Recommender
