@@ -1,9 +1,8 @@
 """`dmvf fit` and `dmvf plan`, for either method."""
 
 import argparse
-import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ import dmvf
 from dmvf.cli import options
 from dmvf.cli.inputs import add_reading
 from dmvf.cli.parser import Commands, Result
+from dmvf.cli.paths import beside_output, is_inside, require_apart
 from dmvf.errors import InputError
 
 
@@ -52,32 +52,16 @@ def register_method(commands: Commands, method: Method) -> None:
         saving.add_argument("--no-checkpoint", action="store_true", help="save no progress")
 
 
-def require_apart(output: str, others: Iterable[str]) -> None:
-    """Refuse to write into an input, or over one."""
-    target = _normalize(output)
-    for other in others:
-        if _normalize(other).startswith(target) or target.startswith(_normalize(other)):
-            raise InputError(f"Writing {output} would change {other}. Choose a path apart from it.")
-
-
-def _normalize(path: str) -> str:
-    local = path.removeprefix("file://")
-    return (local if "://" in local else os.path.realpath(os.path.expanduser(local))).rstrip("/") + "/"
-
-
 def _fit(method: Method, arguments: argparse.Namespace) -> Result:
     began, output, paths = time.monotonic(), arguments.output, method.input_paths(arguments)
     checkpoint = None if arguments.no_checkpoint else arguments.checkpoint or f"{output.rstrip('/')}.checkpoint"
     require_apart(output, paths)
     for place in filter(None, [output, checkpoint]):
-        if "work_dir" in arguments and _normalize(arguments.work_dir).startswith(_normalize(place)):
+        if "work_dir" in arguments and is_inside(arguments.work_dir, place):
             raise InputError(f"--work-dir {arguments.work_dir} lies inside {place}. Choose a folder outside it.")
     if checkpoint:
         require_apart(checkpoint, [output, *paths])
-    # The system's temporary folder is often small, in memory, or private to a node. The output's is not.
-    is_remote = "://" in output and (arguments.cluster or arguments.scheduler)
-    beside = None if "://" in output and not is_remote else os.path.dirname(_normalize(output)[:-1])
-    model = method.build(arguments, checkpoint=checkpoint, work_dir=beside)
+    model = method.build(arguments, checkpoint=checkpoint, work_dir=beside_output(arguments))
     with dmvf.reserve_output(output, overwrite=arguments.overwrite), method.open_inputs(arguments) as inputs:
         with options.cluster_of(arguments):
             model.fit(**inputs)

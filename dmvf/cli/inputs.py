@@ -1,12 +1,12 @@
 """From the paths on a command line to matrices."""
 
 import argparse
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from dmvf.cli import options
+from dmvf.cli.paths import beside_output
 
 
 def _columns(help: str) -> dict[str, Any]:
@@ -74,9 +74,3 @@ def open_inputs(arguments: argparse.Namespace, *groups: Sequence[str], model: An
         groups, settings["graph"] = groups[:-1], arguments.graph
     with open_files(*groups, like=model, **settings) as opened:
         yield opened
-
-
-def beside_output(arguments: argparse.Namespace) -> str | None:
-    """The system's temporary folder is often small, in memory, or private to a node. The output's is not."""
-    output = (getattr(arguments, "output", None) or "://").removeprefix("file://")
-    return None if "://" in output else os.path.dirname(os.path.abspath(os.path.expanduser(output)))

@@ -6,9 +6,9 @@ from typing import Any
 
 import dmvf
 from dmvf.cli import options
-from dmvf.cli.fitting import require_apart
-from dmvf.cli.inputs import add_reading, beside_output
+from dmvf.cli.inputs import add_reading
 from dmvf.cli.parser import Result
+from dmvf.cli.paths import beside_output, require_apart
 from dmvf.errors import InputError
 
 BATCH_VALUES = 1 << 20
@@ -21,17 +21,27 @@ def add_model_and_table(parser: argparse.ArgumentParser) -> None:
     options.add_computing(parser)
 
 
+def add_samples(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add the samples to apply the model to, under either method's name for them."""
+    about = f"the samples' views, as in the fit; may repeat (default: {default})"
+    parser.add_argument("--view", "--content", action="append", default=[], metavar="PATH", help=about)
+
+
 def computing_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"work_dir": beside_output(arguments), **options.given(arguments, options.RESOURCES)}
 
 
 def load_model(arguments: argparse.Namespace, inputs: Sequence[str]) -> Any:
-    """Check the output, and load the model with this command's resources in place of the fit's."""
+    """Check that the table can be written, and load the model."""
     require_apart(arguments.output, [arguments.model, *inputs])
     dmvf.check_table_path(arguments.output, overwrite=arguments.overwrite)
-    return dmvf.load(arguments.model).set_params(
-        **{"max_memory": None, "n_jobs": None, **computing_settings(arguments)}
-    )
+    return load_with_resources(arguments)
+
+
+def load_with_resources(arguments: argparse.Namespace) -> Any:
+    """Load the model with this command's resources in place of the fit's."""
+    settings = {"max_memory": None, "n_jobs": None, **computing_settings(arguments)}
+    return dmvf.load(arguments.model).set_params(**settings)
 
 
 def require_lce(model: Any, path: str) -> None:
@@ -51,5 +61,9 @@ def ids_at(ids: Any, start: int, count: int) -> Any:
 
 
 def write_result(arguments: argparse.Namespace, batches: Iterable[Mapping[str, Any]]) -> Result:
-    n_rows = dmvf.write_table(batches, arguments.output, overwrite=arguments.overwrite)
+    import dask.threaded
+
+    # Left to choose, Dask would import `distributed` to look for a cluster.
+    with dask.config.set(scheduler=dask.threaded.get):
+        n_rows = dmvf.write_table(batches, arguments.output, overwrite=arguments.overwrite)
     return Result({"output": arguments.output, "n_rows": n_rows}, f"Saved {arguments.output}: {n_rows:,} rows.")

@@ -19,7 +19,7 @@ from dmvf.storage.opening import open_matrix
 from dmvf.storage.scratch import is_scratch, remove_if_abandoned
 from dmvf.storage.writing import write_blocks
 
-_STATE_PREFIX, _GRAPH = "state-", "built-graph"
+_STATE_PREFIX, GRAPH = "state-", "built-graph"
 
 
 class Checkpoint:
@@ -71,11 +71,11 @@ class Checkpoint:
             self._remove_unused()
 
     def load_graph(self) -> Matrix | None:
-        return open_matrix(f"{self.url}/{_GRAPH}") if self._record["has_graph"] else None
+        return open_matrix(f"{self.url}/{GRAPH}") if self._record["has_graph"] else None
 
     def save_graph(self, graph: Matrix) -> None:
         """Keep a graph that the fit built, which can take as long as many iterations."""
-        url = f"{self.url}/{_GRAPH}"
+        url = f"{self.url}/{GRAPH}"
         files.remove(url)
         write_blocks(url, graph.stream())
         files.flush_tree(url)
@@ -117,7 +117,7 @@ def remove_checkpoint(path: files.Location) -> None:
         # Forget the state first, so that a crash leaves an empty checkpoint, not a damaged one.
         metadata.write(url, {"node_type": "group"}, {**own[1], "state": None, "has_graph": False}, durable=True)
         for name in files.names_in(url):
-            if name.startswith((_STATE_PREFIX, _GRAPH, f".{metadata.FILE_NAME}")):
+            if name.startswith((_STATE_PREFIX, GRAPH, f".{metadata.FILE_NAME}")):
                 files.remove(f"{url}/{name}")
         files.remove(f"{url}/{metadata.FILE_NAME}")
         if files.is_local(url) and not files.names_in(url):  # The user may have put more there.

@@ -5,6 +5,7 @@ from typing import Any
 from dmvf.kernels.blocks import slices
 from dmvf.storage import files, metadata
 from dmvf.storage.bundles import read_bundle
+from dmvf.storage.checkpoints import GRAPH
 from dmvf.storage.chunks import rows_per_chunk
 from dmvf.storage.opening import open_matrix
 
@@ -24,7 +25,7 @@ def inspect(path: files.Location, *, verify: bool = False) -> metadata.Json:
     elif record.get("kind") == "checkpoint":
         found |= {"kind": "checkpoint", "job": record["job"], "n_iter": 0}
         if record["has_graph"]:
-            found["graph"] = inspect(f"{url}/built-graph", verify=verify)["shape"]
+            found["graph"] = inspect(f"{url}/{GRAPH}", verify=verify)["shape"]
         if record["state"]:
             found |= _describe_bundle(f"{url}/{record['state']}", "state", verify)
             found["n_iter"] = found["arrays"]["history"]["shape"][0]

@@ -61,9 +61,7 @@ def _fit_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
 def _evaluate_saved(arguments: argparse.Namespace) -> dict[str, Any]:
     if given := options.given(arguments, deepmvc.OPTIONS):
         raise InputError(f"A saved model is not fitted again. Leave out --{next(iter(given)).replace('_', '-')}.")
-    model = dmvf.load(arguments.model).set_params(
-        **{"max_memory": None, "n_jobs": None, **options.run_settings(arguments)}
-    )
+    model = using.load_with_resources(arguments)
     if not isinstance(model, dmvf.DeepMVC):
         raise InputError(f"{arguments.model} is an LCE model. Try `dmvf evaluate lce`.")
     if deepmvc.input_paths(arguments):

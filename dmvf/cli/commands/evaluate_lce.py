@@ -9,10 +9,10 @@ from typing import Any
 import dmvf
 from dmvf.cli import options
 from dmvf.cli.commands import lce
-from dmvf.cli.fitting import require_apart
 from dmvf.cli.inputs import add_reading
 from dmvf.cli.options import Option
 from dmvf.cli.parser import Commands, Result, score_table
+from dmvf.cli.paths import require_apart
 from dmvf.errors import InputError
 
 _SWEPT = ("n_components", "content_weight", "graph_weight", "regularization", "n_neighbors")

@@ -5,10 +5,10 @@ import argparse
 import dmvf
 from dmvf.cli import options
 from dmvf.cli.commands.lce import PREPROCESS, add_content
-from dmvf.cli.fitting import require_apart
 from dmvf.cli.inputs import add_reading, open_inputs
 from dmvf.cli.options import Option
 from dmvf.cli.parser import Commands, Result
+from dmvf.cli.paths import require_apart
 from dmvf.cli.using import computing_settings, row_ids_of
 
 OPTIONS = (

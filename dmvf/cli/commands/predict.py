@@ -14,14 +14,7 @@ from dmvf.errors import InputError
 
 def register(commands: Commands) -> None:
     parser = commands.add("predict", "write samples' clusters (DeepMVC) or every user's score (LCE)", _predict)
-    parser.add_argument(
-        "--view",
-        "--content",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="the samples' views, as in the fit; may repeat (default: DeepMVC's fitted samples)",
-    )
+    using.add_samples(parser, "DeepMVC's fitted samples")
     deepmvc.add_mask(parser)
     using.add_model_and_table(parser)
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import dmvf
 from dmvf.cli import options
-from dmvf.cli.fitting import require_apart
 from dmvf.cli.inputs import add_reading, open_inputs
 from dmvf.cli.parser import Commands, Result
+from dmvf.cli.paths import require_apart
+from dmvf.cli.using import load_with_resources
 from dmvf.errors import InputError, MissingPathError
 
 
@@ -31,7 +32,7 @@ def _report(arguments: argparse.Namespace) -> Result:
     require_apart(output, [arguments.model, *(arguments.view or ())])
     dmvf.report.check_report_path(output, overwrite=arguments.overwrite)
     scores = _read_scores(arguments.scores) if arguments.scores else None
-    model, views = dmvf.load(arguments.model).set_params(**options.run_settings(arguments)), None
+    model, views = load_with_resources(arguments), None
     with ExitStack() as stack:
         if arguments.view:
             (views,) = stack.enter_context(open_inputs(arguments, arguments.view, model=model))

@@ -13,25 +13,18 @@ from dmvf.errors import InputError
 
 def register(commands: Commands) -> None:
     parser = commands.add("transform", "write embeddings (LCE) or distances to the clusters (DeepMVC)", _transform)
-    parser.add_argument(
-        "--content",
-        "--view",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="the samples' views, as in the fit; may repeat (default: LCE's fitted items)",
-    )
+    using.add_samples(parser, "LCE's fitted items")
     using.add_model_and_table(parser)
 
 
 def _transform(arguments: argparse.Namespace) -> Result:
-    model = using.load_model(arguments, arguments.content)
+    model = using.load_model(arguments, arguments.view)
     is_lce = isinstance(model, dmvf.LCE)
-    if not arguments.content:
+    if not arguments.view:
         if not is_lce:
             raise InputError("There are no samples to transform. Name their views with --view.")
         return using.write_result(arguments, _batches(model.embedding_, model.row_ids_, "component"))
-    with open_inputs(arguments, arguments.content, model=model) as (views,):
+    with open_inputs(arguments, arguments.view, model=model) as (views,):
         with options.cluster_of(arguments):
             values = model.transform(views)
         prefix = "component" if is_lce else "cluster"

@@ -9,10 +9,10 @@ from typing import Any
 
 import dmvf
 from dmvf.cli import options
-from dmvf.cli.fitting import require_apart
 from dmvf.cli.inputs import READING
 from dmvf.cli.jobs.document import Node, parse_all
 from dmvf.cli.parser import build_parser
+from dmvf.cli.paths import require_apart
 from dmvf.errors import InputError, MissingPathError
 from dmvf.readers import check_files
 
