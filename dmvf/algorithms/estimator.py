@@ -6,13 +6,17 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import TransformerTags
 
 from dmvf import __version__
 from dmvf.algorithms.iteration import Outcome, Solver, State, Stopping, minimize
-from dmvf.algorithms.parameters import draw_seed, dtype_name, require_choice, require_integer, require_number
+from dmvf.algorithms.parameters import (
+    Parameters,
+    draw_seed,
+    dtype_name,
+    require_choice,
+    require_integer,
+    require_number,
+)
 from dmvf.algorithms.progress import Progress
 from dmvf.engine.engine import Engine, Rows, as_dask
 from dmvf.engine.resources import find_resources
@@ -32,7 +36,7 @@ _LOCATIONS = ("work_dir", "checkpoint")
 _RUN_SETTINGS = (*_LOCATIONS, "max_memory", "n_jobs", "verbose", "max_iter")
 
 
-class Estimator(BaseEstimator):
+class Estimator(Parameters):
     # The fitted attributes that a saved model holds, beside the per-sample results: arrays and JSON values, also
     # nested in lists and dicts.
     _SAVED: ClassVar[tuple[str, ...]] = (
@@ -111,14 +115,18 @@ class Estimator(BaseEstimator):
         return hasattr(self, "_per_sample")
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
-        return tags
+        from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
+
+        return Tags(
+            estimator_type="clusterer" if hasattr(self, "fit_predict") else None,
+            target_tags=TargetTags(required=False),
+            transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
+            input_tags=InputTags(sparse=True),
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickle must hold the results themselves: scratch files go away with this object.
-        state = dict(super().__getstate__())
+        state = dict(vars(self))
         if "_per_sample" in state:
             state["_per_sample"] = {name: rows[:] for name, rows in self._per_sample.items()}
         return state
@@ -218,6 +226,8 @@ class Estimator(BaseEstimator):
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
+            from sklearn.exceptions import NotFittedError
+
             raise NotFittedError(f"This {self._method()} is not fitted yet. Call fit, or use dmvf.load.")
 
     def _plain_parameters(self) -> dict[str, Any]:

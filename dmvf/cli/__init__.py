@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import dmvf
 from dmvf import errors
 from dmvf.cli.parser import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, build_parser
+from dmvf.cli.process import shorten_fixed_costs
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,6 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with dmvf.exit_on_sigterm(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"dmvf: warning: {message}", file=sys.stderr)
+            if argv is None:
+                shorten_fixed_costs()
             result = arguments.run(arguments)
     except KeyboardInterrupt:
         return _fail("interrupted", EXIT_INTERRUPTED, arguments.json)

@@ -47,6 +47,15 @@ def test_fits_equal_the_librarys(run):
         assert sorted(os.listdir()) == ["content", "graph", "model", "users"]
 
 
+def test_a_command_leaves_out_the_slowest_imports(run):
+    run("fit", *LCE, "-o", "model")
+    command = [sys.executable, "-X", "importtime", "-m", "dmvf", "recommend", "model", "--content", "content"]
+    log = subprocess.run([*command, "-o", "best.csv"], capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "numba" in imported
+    assert not imported & {"sklearn.base", "pandas.core", "distributed.client"}
+
+
 @pytest.mark.parametrize("arguments", [LCE, DEEPMVC])
 def test_plan_writes_nothing(arguments, run, capsys):
     plan = run("plan", *arguments, "--max-memory", "1GB", "-o", "model")

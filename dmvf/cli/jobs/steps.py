@@ -60,7 +60,7 @@ class Steps:
         if job.method == "deepmvc":
             (source,) = job.inputs["labels"]
             settings |= {"labels" if name == "path" else f"reading_{name}": value for name, value in source.items()}
-            settings["n_clusters"] = dmvf.load(self._model).n_clusters
+            settings["n_clusters"] = dmvf.load(self._model).get_params()["n_clusters"]
         elif job.hold_out is not None:
             settings["split"] = results["split"]["stores"][0]
         elif "times" in data:
