@@ -6,8 +6,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClusterMixin
-from sklearn.exceptions import ConvergenceWarning
 
 from dmvf.algorithms.centres import Centres
 from dmvf.algorithms.estimator import Estimator, finish, is_lazy
@@ -34,7 +32,7 @@ MAX_CLUSTERS = 100_000
 MAX_LAYER_SIZE = 5_000
 
 
-class DeepMVC(ClusterMixin, Estimator):
+class DeepMVC(Estimator):
     """Multi-view clustering that weighs each view, and each sample in it, by how well it fits.
 
     Each view X_v is approximated by V·(U_1⋯U_r)ᵀ, with one indicator matrix V for all views. With e_vi the
@@ -163,6 +161,8 @@ class DeepMVC(ClusterMixin, Estimator):
 
         self._record_fit(views, matrices[: len(data.census)], is_lazy(matrices), **results)
         if (found := np.count_nonzero(self.cluster_sizes_)) < self.n_clusters:
+            from sklearn.exceptions import ConvergenceWarning
+
             message = f"Only {found} of {self.n_clusters} clusters have samples. There may be too few distinct samples."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self

@@ -27,6 +27,12 @@ class Recommender(Estimator):
     content_weight: float
     regularization: float
     scoring: str
+    content_components_: Any
+    user_components_: np.ndarray | None
+    idf_: Sequence[np.ndarray] | None
+    user_ids_: np.ndarray | None
+    blend_: dict[str, np.ndarray] | None
+    _fold_in: FoldIn
 
     @property
     def embedding_(self) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from dmvf.algorithms.parameters import require_integer
 from dmvf.deepmvc.estimator import DeepMVC
@@ -22,7 +21,7 @@ def evaluate_deepmvc(model: DeepMVC, views: Any, labels: Any, *, mask: Any = Non
     # This refuses bad labels before any fit.
     scores = {"one cluster": clustering_scores(labels, np.broadcast_to(0, n_samples))}
     for name, changes in ("k-means start", {"init": "kmeans", "checkpoint": None}), ("DeepMVC", {}):
-        scores[name] = clustering_scores(labels, clone(model).set_params(**changes).fit_predict(views, mask=mask))
+        scores[name] = clustering_scores(labels, model._with(**changes).fit_predict(views, mask=mask))
     return {"n_samples": n_samples, "n_clusters": int(model.n_clusters), "scores": dict(reversed(scores.items()))}
 
 
@@ -40,7 +39,7 @@ def sweep_deepmvc(
         raise InputError(f"n_clusters is {n_clusters!r}. Give the numbers to try, such as range(2, 13).")
     for count in counts:
         require_integer("A number of clusters to try", count, 2, MAX_CLUSTERS)
-    widest = clone(model).set_params(n_clusters=max(counts), init="auto", checkpoint=None)
+    widest = model._with(n_clusters=max(counts), init="auto", checkpoint=None)
     results = widest._sweep(views, mask, sorted(set(map(int, counts))))
     separated = [result for result in results if result["separated"]]
     best = separated[-1] if separated else max(results, key=lambda result: result["score"])

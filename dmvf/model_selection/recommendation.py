@@ -8,7 +8,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from dmvf.algorithms import neighbors
 from dmvf.algorithms.parameters import require_choice, require_integer
@@ -187,7 +186,7 @@ def _expand(model: LCE, grid: Mapping[str, Sequence[Any]]) -> list[LCE]:
     if (n_fits := np.prod([len(values) for values in grid.values()], dtype=float)) > MAX_FITS:
         raise InputError(f"The grid has {n_fits:,.0f} combinations; the limit is {MAX_FITS:,}. Try fewer values.")
     combinations = (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
-    candidates = [clone(model).set_params(**settings, checkpoint=None) for settings in combinations]
+    candidates = [model._with(**settings, checkpoint=None) for settings in combinations]
     for candidate in candidates:
         candidate._check_parameters()
     return candidates
@@ -201,7 +200,7 @@ def _build_graph(holdout: Holdout, n_neighbors: int) -> Matrix:
 
 def _fit(model: LCE, holdout: Holdout, build_graph: Callable[[int], Matrix]) -> Recommender:
     graph = build_graph(model.n_neighbors) if holdout.graph is None and model.graph_weight > 0 else holdout.graph
-    fitted = clone(model).set_params(preprocess=None).fit(holdout.train[:-1], holdout.train[-1], graph)
+    fitted = model._with(preprocess=None).fit(holdout.train[:-1], holdout.train[-1], graph)
     scorer = fitted._scorer()
     return Recommender(partial(_score, scorer), scorer.nbytes, scorer.users.dense.size)
 
