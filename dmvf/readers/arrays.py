@@ -1,11 +1,10 @@
-"""NumPy's .npy and .npz, SciPy's sparse .npz, and Matrix Market."""
+"""NumPy's .npy and .npz, and SciPy's sparse .npz."""
 
-import itertools
 import math
 import os
 import zipfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 from dmvf.readers.options import Reading
 from dmvf.readers.selecting import choose_arrays
-from dmvf.readers.streams import copy_to_file, decoding, open_text, plain_file
-from dmvf.readers.views import View, require_plausible, stage_entries
+from dmvf.readers.streams import copy_to_file, decoding, plain_file
+from dmvf.readers.views import View, require_plausible, sorted_view
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.matrices import DenseMatrix, SparseMatrix
 
@@ -43,7 +42,7 @@ class RawArray:
 
 def read_npy(work: Workspace, url: str, reading: Reading) -> tuple[list[View], None]:
     array = _open_npy(plain_file(work, url), url)
-    return [_dense_view(work, url, array, reading.samples == "columns")], None
+    return [dense_view(work, url, array, reading.samples == "columns")], None
 
 
 def read_npz(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
@@ -56,7 +55,7 @@ def read_npz(work: Workspace, url: str, reading: Reading) -> tuple[list[View], n
     if {"format", "shape", "data"} <= arrays.keys():
         return [_scipy_view(work, url, arrays, flip)], None
     names, labels = choose_arrays(url, {name: array.shape for name, array in arrays.items()}, reading)
-    views = [_dense_view(work, f"{name} in {url}", arrays[name], flip) for name in names]
+    views = [dense_view(work, f"{name} in {url}", arrays[name], flip) for name in names]
     return views, None if labels is None else arrays[labels][:]
 
 
@@ -86,7 +85,7 @@ def _open_npy(path: str, name: str) -> RawArray:
     return array
 
 
-def _dense_view(work: Workspace, name: str, array: Any, flip: bool) -> View:
+def dense_view(work: Workspace, name: str, array: Any, flip: bool) -> View:
     view = View(name, DenseMatrix(name, array))
     return view.transposed(work) if array.by_columns != flip else view
 
@@ -106,90 +105,13 @@ def _scipy_view(work: Workspace, url: str, arrays: dict[str, RawArray], flip: bo
     def entries() -> Iterator[tuple[np.ndarray, ...]]:
         for part in slices(len(data), _ENTRIES_PER_READ) or [slice(0, 0)]:
             i, j = rows[part], columns[part]
-            if (outside := _first_outside(i, j, shape)) is not None:
+            if (outside := first_outside(i, j, shape)) is not None:
                 raise InputError(f"Entry {part.start + outside} of {url} is outside its shape {shape}. Save it again.")
             yield i, j, data[part]
 
-    view = View(url, stage_entries(work, entries(), shape))
-    return view.transposed(work) if flip else view
+    return sorted_view(work, url, entries(), shape, flip)
 
 
-def _first_outside(i: np.ndarray, j: np.ndarray, shape: tuple[int, ...]) -> int | None:
+def first_outside(i: np.ndarray, j: np.ndarray, shape: tuple[int, ...]) -> int | None:
     outside = (i < 0) | (i >= shape[0]) | (j < 0) | (j >= shape[1])
     return int(outside.argmax()) if outside.any() else None
-
-
-def read_matrix_market(work: Workspace, url: str, reading: Reading) -> tuple[list[View], None]:
-    """SciPy's reader cannot stream, and allocates whatever the header claims."""
-    flip = reading.samples == "columns"
-    with open_text(url, reading.encoding) as file:
-        layout, field, symmetry, sizes, line = _read_banner(file, url)
-        shape, sign = (sizes[0], sizes[1]), {"general": 0, "skew-symmetric": -1}.get(symmetry, 1)
-        value = [] if field == "pattern" else [("value", np.float64 if field in ("real", "double") else np.int64)]
-        if layout == "coordinate":
-            require_plausible(url, shape[::-1] if flip else shape, sizes[2])
-            records = _read_records(file, url, line, [("i", np.int64), ("j", np.int64), *value], sizes[2])
-            view = View(url, stage_entries(work, _coordinates(records, url, shape, sign), shape))
-            return [view.transposed(work) if flip else view], None
-        n_values = shape[0] * (shape[0] + sign) // 2 if sign else math.prod(shape)
-        with open(path := work.new_file(), "wb") as raw:
-            raw.writelines(values.tobytes() for values, _ in _read_records(file, url, line, value, n_values))
-    if not sign:
-        return [_dense_view(work, url, RawArray(path, 0, shape, np.dtype(value[0][1]), True), flip)], None
-    upper = np.zeros(shape, value[0][1])  # The lower triangle by columns is the upper one by rows.
-    upper[~np.tri(shape[0], k=-(sign > 0), dtype=bool)] = np.fromfile(path, upper.dtype)
-    whole = upper.T + sign * np.triu(upper, 1)
-    return [View(url, DenseMatrix(url, whole.T if flip else whole))], None
-
-
-def _read_banner(file: IO[str], url: str) -> tuple[str, str, str, list[int], int]:
-    """Return the layout, the field, the symmetry, the sizes and the number of lines read."""
-    words = file.readline().lower().split()
-    if len(words) != 5 or words[:2] != ["%%matrixmarket", "matrix"] or words[2] not in ("coordinate", "array"):
-        raise InputError(f"{url} does not start with a Matrix Market banner. Write it with scipy.io.mmwrite.")
-    if words[3] == "complex" or words[2:4] == ["array", "pattern"]:
-        raise InputError(f"{url} holds {words[3]} values. Convert them to real numbers.")
-    number, text = next(((n, text) for n, text in enumerate(file, 2) if text.strip()[:1] not in "%"), (2, ""))
-    sizes = [int(size) if size.isdecimal() else -1 for size in text.split()]
-    if (
-        len(sizes) != 2 + (words[2] == "coordinate")
-        or min(sizes) < 0
-        or (words[4] != "general" and sizes[0] != sizes[1])
-    ):
-        raise InputError(f"{url}, line {number}: {text.strip()!r} is not the size of this matrix. Write it again.")
-    return words[2], words[3], words[4], sizes, number
-
-
-def _read_records(
-    file: IO[str], url: str, line: int, fields: Any, expected: int
-) -> Iterator[tuple[np.ndarray, list[int]]]:
-    """Yield records and their lines' numbers."""
-    numbered, found = ((n, text) for n, text in enumerate(file, line + 1) if text.strip()[:1] not in "%"), 0
-    yield np.zeros(0, fields), []
-    while batch := dict(itertools.islice(numbered, _ENTRIES_PER_READ // 4)):
-        try:
-            records = np.loadtxt(batch.values(), fields, ndmin=1)
-        except ValueError:
-            for number, text in batch.items():
-                try:
-                    np.loadtxt([text], fields)
-                except ValueError:
-                    raise InputError(f"{url}, line {number}: {text.strip()!r} is not an entry. Correct it.") from None
-            raise
-        found += len(records)
-        yield records, list(batch)
-    if found != expected:
-        raise InputError(f"{url} claims {expected:,} entries, but holds {found:,}. Copy or write it again.")
-
-
-def _coordinates(
-    batches: Iterator[tuple[np.ndarray, list[int]]], url: str, shape: tuple[int, int], sign: int
-) -> Iterator[tuple[np.ndarray, ...]]:
-    for records, lines in batches:
-        i, j = records["i"] - 1, records["j"] - 1
-        values = records["value"] if "value" in (records.dtype.names or ()) else np.ones(len(records), np.int32)
-        if (outside := _first_outside(i, j, shape)) is not None:
-            raise InputError(f"{url}, line {lines[outside]}: the entry is outside {shape}. Indices count from 1.")
-        yield i, j, values
-        if sign:
-            yield j[i != j], i[i != j], sign * values[i != j]

@@ -70,8 +70,9 @@ class Batch:
             return self
         is_empty = np.ones(len(self), bool)
         for name in (key, *self.columns):
-            if is_empty.any():
-                is_empty &= pc.equal(pc.utf8_trim_whitespace(self.columns[name]), "").to_numpy(zero_copy_only=False)
+            is_empty &= pc.equal(pc.utf8_trim_whitespace(self.columns[name]), "").to_numpy(zero_copy_only=False)
+            if not is_empty.any():
+                break
         return self.keep(~is_empty)
 
     def ids(self, name: str, noun: str = "ID") -> pa.Array:
@@ -94,7 +95,7 @@ class Batch:
             # One conversion for all, since a table may have tens of thousands of columns.
             return self._parse(pa.concat_arrays(columns), names).reshape(len(names), len(self)).T
         parts = [self._typed_numbers(name) for name in names]
-        return np.hstack(parts) if len(parts) > 1 else parts[0]
+        return np.concatenate([part.T for part in parts]).T if len(parts) > 1 else parts[0]
 
     def words(self, name: str, separator: str | None) -> tuple[np.ndarray, pa.Array]:
         """Return rows and their words in lower case or, with a separator, their categories as they are written."""

@@ -21,10 +21,10 @@ from dmvf.readers.workspace import Workspace
 from dmvf.storage import files, metadata
 from dmvf.storage.chunks import write_array
 from dmvf.storage.ids import id_blocks, write_ids
-from dmvf.storage.matrices import Matrix, to_scipy
+from dmvf.storage.matrices import Matrix
 from dmvf.storage.opening import open_matrix
 from dmvf.storage.publishing import publish, reserve_output
-from dmvf.storage.writing import blocks_of, write_matrix
+from dmvf.storage.writing import add_ids, blocks_of, write_blocks
 
 
 def convert(
@@ -189,7 +189,9 @@ def _read(
 
 
 def _write(work: Workspace, view: View, url: str, dtype: Any, overwrite: bool) -> Matrix:
-    blocks = view.blocks(work)
-    if dtype is not None:
-        blocks = (to_scipy(cast(block, dtype)) for block in blocks_of(blocks, view.name))
-    return write_matrix(blocks, url, row_ids=view.row_ids, column_ids=view.column_ids, overwrite=overwrite)
+    with publish(url, overwrite) as draft:
+        if dtype is not None or not work.hand_over(view.values, draft):
+            blocks = blocks_of(view.blocks(work), view.name)
+            write_blocks(draft, blocks if dtype is None else (cast(block, dtype) for block in blocks))
+        add_ids(draft, view.row_ids, view.column_ids)
+    return open_matrix(url)

@@ -9,7 +9,7 @@ import numpy as np
 
 from dmvf.errors import InputError, MissingPathError
 from dmvf.kernels.blocks import slices
-from dmvf.readers import arrays, hierarchies, matlab
+from dmvf.readers import arrays, hierarchies, market, matlab
 from dmvf.readers.logs import read_log
 from dmvf.readers.options import Reading, suggest
 from dmvf.readers.roles import LogRoles, Vocabulary, find_roles
@@ -36,7 +36,7 @@ def _read_matlab(work: Workspace, url: str, reading: Reading) -> tuple[list[View
 _READERS = {
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
-    ".mtx": arrays.read_matrix_market,
+    ".mtx": market.read_matrix_market,
     ".mat": _read_matlab,
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".h5ad"), hierarchies.read_hdf5),
 }

@@ -15,6 +15,15 @@ def typed(work: Workspace, relation: str, column: str) -> str:
     return column if work.first(f"SELECT 1 FROM {relation} WHERE {is_other}") else f"{column}::BIGINT"
 
 
+def as_integers(ids: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Apply the rule of `typed` to IDs in memory."""
+    try:
+        integers = ids.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return integers if integers.cast(ids.type).equals(ids) else None
+
+
 def store_column(work: Workspace, relation: str, column: str) -> Ids:
     """Store a column in the order of the relation's column `n`."""
     query = f"SELECT {typed(work, relation, column)} FROM {relation} ORDER BY n"

@@ -1,12 +1,13 @@
 """Tables of (row ID, column ID, value), in any order."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from dmvf.errors import InputError
-from dmvf.readers.identifiers import store_column, typed
+from dmvf.readers.identifiers import as_integers, store_column, typed
 from dmvf.readers.roles import LogRoles
 from dmvf.readers.tables import Table
 from dmvf.readers.views import Entries, View
@@ -15,7 +16,7 @@ from dmvf.readers.workspace import Workspace
 
 def read_log(work: Workspace, table: Table, roles: LogRoles) -> View:
     """Rows and columns are in the order of their IDs, so the order of the log does not matter."""
-    log = _in_place(work, table, roles) or work.stage(_checked(table, roles))
+    log = _in_place(work, table, roles) or _staged(work, _checked(table, roles))
     ids = work.table(f"SELECT r, c FROM {log} GROUP BY GROUPING SETS ((r), (c))")
     numbered = []
     for axis in "rc":
@@ -47,6 +48,23 @@ def _in_place(work: Workspace, table: Table, roles: LogRoles) -> str | None:
             faults.append("value IS NULL OR NOT isfinite(value)" if alias == "value" else f"{alias} IS NULL")
     log = f"(SELECT {', '.join(columns)} FROM {work.attach(parts)})"
     return None if any(work.first(f"SELECT 1 FROM {log} WHERE {fault}") for fault in faults) else log
+
+
+def _staged(work: Workspace, tables: Iterable[pa.Table]) -> str:
+    """DuckDB joins integers twice as fast as text. If text follows them after all, the union makes all text."""
+    runs = itertools.groupby(_with_integer_ids(tables), lambda table: table.schema)
+    return f"({' UNION ALL '.join(f'FROM {work.stage(run)}' for _, run in runs)})"
+
+
+def _with_integer_ids(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    may_be_integers = {"r", "c"}
+    for table in tables:
+        for name in may_be_integers.copy():
+            if (integers := as_integers(table[name])) is None:
+                may_be_integers.remove(name)
+            else:
+                table = table.set_column(table.column_names.index(name), name, integers)
+        yield table
 
 
 def _checked(table: Table, roles: LogRoles) -> Iterator[pa.Table]:

@@ -22,7 +22,7 @@ TEXT_SUFFIXES, PARQUET_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat"), (".p
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1 << 18
 _CHARACTERS_PER_BATCH = 1 << 21
 _CELLS_PER_BATCH, _ROWS_PER_BATCH = 1 << 20, 1 << 17
-_FEWEST_ROWS = 32
+_FEWEST_ROWS, _CHARACTERS_PER_CELL = 32, 10
 
 
 class Table:
@@ -104,7 +104,7 @@ class Table:
             line = layout.first_line
             for _ in range(line - 1):
                 file.readline()
-            size = max(_CHARACTERS_PER_BATCH, 4 * _FEWEST_ROWS * len(layout.names))
+            size = _characters_per_batch(layout)
             while text := "".join(itertools.islice(file, n_rows)) if n_rows else file.read(size) + file.readline():
                 columns, places, line = _parse_plain(text, line, layout) or _parse_any(text, file, line, layout, part)
                 named = dict(zip(layout.names, columns, strict=True))
@@ -112,6 +112,13 @@ class Table:
 
 
 _Parsed = tuple[list[pa.Array], np.ndarray, int]  # columns, their lines, and the next line
+
+
+def _characters_per_batch(layout: Layout) -> int:
+    """Each column of a batch has a fixed cost, so a very wide table needs more than a few rows at a time."""
+    row = sum(min(len(cell) + 1, _CHARACTERS_PER_CELL) for cells in layout.sample[:1] for cell in cells)
+    n_rows = np.clip(2 * _CELLS_PER_BATCH // len(layout.names), _FEWEST_ROWS, 8 * _FEWEST_ROWS)
+    return max(_CHARACTERS_PER_BATCH, int(n_rows) * row)
 
 
 def _parse_plain(text: str, line: int, layout: Layout) -> _Parsed | None:
@@ -124,14 +131,14 @@ def _parse_plain(text: str, line: int, layout: Layout) -> _Parsed | None:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=layout.names, block_size=len(content) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=layout.delimiter),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(layout.names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
     if len(table) != content.count(b"\n", 0, -1) + 1:
         return None
-    return [column.combine_chunks() for column in table.columns], np.arange(line, line + len(table)), line + len(table)
+    return table.combine_chunks().to_batches()[0].columns, np.arange(line, line + len(table)), line + len(table)
 
 
 def _parse_any(text: str, file: IO[str], line: int, layout: Layout, url: str) -> _Parsed:

@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Csr, slices, to_dense
+from dmvf.readers.sorting import Part, require_sortable, sorted_blocks, summable
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.ids import Ids
 from dmvf.storage.matrices import MAX_COLUMNS, STREAM_BYTES, Matrix
-
-_ROWS_PER_BLOCK = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,9 @@ class View:
 
     def blocks(self, work: Workspace) -> Any:
         """Return the values in a form that `write_matrix` takes."""
-        return _sorted_blocks(work, self.values) if isinstance(self.values, Entries) else self.values
+        if isinstance(self.values, Matrix):
+            return self.values
+        return sorted_blocks(work, work.stream(f"SELECT i, j, value FROM ({self.values.query})"), self.values.shape)
 
     def stored(self, work: Workspace) -> Matrix:
         """Return the view in memory or in a store, where it outlasts the user's open file."""
@@ -49,15 +49,22 @@ class View:
     def entries(self, work: Workspace) -> Entries:
         if isinstance(self.values, Entries):
             return self.values
-        return stage_entries(work, _entries_of(self.values), self.values.shape)
+        require_sortable(self.values.shape)
+        dtype = summable(self.values.dtype)
+        tables = (
+            pa.table({"i": i.astype(np.int32), "j": j.astype(np.int32), "value": values.astype(dtype)})
+            for i, j, values in _entries_of(self.values)
+        )
+        return Entries(f"FROM {work.stage(tables)}", self.values.shape)
 
     def transposed(self, work: Workspace) -> "View":
         values: Matrix | Entries
-        if isinstance(self.values, Matrix) and not self.values.is_sparse:
-            values = work.store(_transposed_blocks(self.values, work.new_file()), self.name)
+        if isinstance(self.values, Entries):
+            values = Entries(f"SELECT j AS i, i AS j, value FROM ({self.values.query})", self.values.shape[::-1])
+        elif self.values.is_sparse:
+            values = sorted_view(work, self.name, _entries_of(self.values), self.values.shape, flip=True).values
         else:
-            entries = self.entries(work)
-            values = Entries(f"SELECT j AS i, i AS j, value FROM ({entries.query})", entries.shape[::-1])
+            values = work.store(_transposed_blocks(self.values, work.new_file()), self.name)
         return replace(self, values=values, row_ids=self.column_ids, column_ids=self.row_ids)
 
 
@@ -70,22 +77,14 @@ def require_plausible(name: str, shape: tuple[int, ...], n_entries: int) -> None
         )
 
 
-def stage_entries(work: Workspace, parts: Iterable[tuple[np.ndarray, ...]], shape: tuple[int, int]) -> Entries:
-    """`parts` are rows, columns and values, known to lie inside the shape."""
-    if max(shape) > MAX_COLUMNS:
-        raise InputError(f"A matrix of shape {shape} cannot be sorted; the limit is {MAX_COLUMNS:,} a side. Split it.")
-    tables = (
-        pa.table({"i": i.astype(np.int32), "j": j.astype(np.int32), "value": values.astype(_summable(values.dtype))})
-        for i, j, values in parts
-    )
-    return Entries(f"FROM {work.stage(tables)}", shape)
+def sorted_view(work: Workspace, name: str, parts: Iterable[Part], shape: tuple[int, int], flip: bool) -> View:
+    """Store entries that come in any order, or with `flip` their transpose."""
+    if flip:
+        parts, shape = ((j, i, values) for i, j, values in parts), shape[::-1]
+    return View(name, work.store(sorted_blocks(work, parts, shape), name))
 
 
-def _summable(dtype: np.dtype) -> np.dtype:
-    return np.promote_types(dtype, np.float32 if dtype.kind == "f" else np.int32)
-
-
-def _entries_of(matrix: Matrix) -> Iterator[tuple[np.ndarray, ...]]:
+def _entries_of(matrix: Matrix) -> Iterator[Part]:
     top = 0
     for block in matrix.stream():
         if isinstance(block, Csr):
@@ -94,27 +93,6 @@ def _entries_of(matrix: Matrix) -> Iterator[tuple[np.ndarray, ...]]:
             i, j = np.nonzero(block)
             yield top + i, j, block[i, j]
         top += len(block)
-
-
-def _sorted_blocks(work: Workspace, entries: Entries) -> Iterator[scipy.sparse.csr_array]:
-    top, held = 0, [np.zeros(0, np.int32)] * 3
-    for batch in work.stream(f"SELECT i, j, value FROM ({entries.query}) ORDER BY i, j"):
-        held = [np.concatenate(pair, dtype=pair[1].dtype, casting="unsafe") for pair in zip(held, batch, strict=True)]
-        last = int(held[0][-1])  # It may go on in the next batch.
-        yield from _rows_between(top, last, held, entries.shape[1])
-        top, held = last, [part[np.searchsorted(held[0], held[0][-1]) :] for part in held]
-    yield from _rows_between(top, entries.shape[0], held, entries.shape[1])
-
-
-def _rows_between(top: int, bottom: int, entries: list[np.ndarray], width: int) -> Iterator[scipy.sparse.csr_array]:
-    i, j, values = entries
-    for rows in slices(bottom - top, _ROWS_PER_BLOCK):
-        offsets = np.searchsorted(i, np.arange(top + rows.start, top + rows.stop + 1, dtype=i.dtype))
-        here = slice(offsets[0], offsets[-1])
-        indptr = (offsets - offsets[0]).astype(j.dtype)  # With equal index types, SciPy copies nothing.
-        block = scipy.sparse.csr_array((values[here], j[here], indptr), shape=(len(offsets) - 1, width))
-        block.sum_duplicates()
-        yield block
 
 
 def _transposed_blocks(matrix: Matrix, path: str) -> Iterator[np.ndarray]:

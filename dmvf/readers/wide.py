@@ -121,7 +121,7 @@ class _Encoder:
         return values
 
     def _dense_block(self, batch: Batch) -> np.ndarray:
-        return self._read_numbers(batch)[:, np.argsort(self._places)]
+        return self._read_numbers(batch).T[np.argsort(self._places)].T  # The values lie column by column.
 
     def _sparse_block(self, batch: Batch) -> scipy.sparse.csr_array:
         numbers = self._read_numbers(batch)

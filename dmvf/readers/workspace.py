@@ -1,12 +1,13 @@
-"""Room to convert files within a budget: scratch stores, and DuckDB for what has to be sorted or joined."""
+"""Room to convert files within a budget: scratch stores, and DuckDB for IDs."""
 
 import glob
 import itertools
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -29,14 +30,16 @@ _BYTES_PER_THREAD = 128 * 10**6
 _ROWS_PER_BATCH = 1 << 19
 _ROWS_PER_GROUP = 1 << 17
 _NO_PROGRESS_BAR = "SET enable_progress_bar = false"  # It would go to standard output.
+_WORK_AHEAD = "SET streaming_buffer_size = '16MB'"  # DuckDB's threads go on while Python handles a batch.
 
 
 class Workspace:
     """Use as a context manager. The stores that it made last until `stores.remove()`."""
 
     def __init__(self, max_memory: str | int | None, n_jobs: int | None, work_dir: files.Location | None) -> None:
-        self._resources = find_resources(max_memory, n_jobs, [])
-        self.spare_bytes = self._resources.driver_memory - _OWN_BYTES
+        resources = find_resources(max_memory, n_jobs, [])
+        self._database_bytes = int((resources.driver_memory - _OWN_BYTES) * _DATABASE_SHARE)
+        self.n_threads = max(min(resources.driver_threads, self._database_bytes // _BYTES_PER_THREAD), 1)
         self.stores = Scratch(work_dir)
         self._spill = Scratch(work_dir if files.is_local(self.stores.url) else None)
         self._names = (f"t{number}" for number in itertools.count())
@@ -75,6 +78,15 @@ class Workspace:
         matrix = open_matrix(url)
         matrix.name = name
         return matrix
+
+    def hand_over(self, values: Any, url: str) -> bool:
+        """Move a matrix that was stored here to the empty folder `url`, if that needs no copy."""
+        stored = os.path.commonpath(values.urls) if isinstance(values, Matrix) and values.urls else ""
+        if files.is_local(url) and files.is_local(self.stores.url) and files.contains(self.stores.url, stored):
+            with suppress(OSError):  # Another file system
+                os.rename(stored, url)
+                return True
+        return False
 
     def store_ids(self, ids: Any) -> Ids:
         return write_ids(self.stores.new_folder(), id_blocks(ids))
@@ -121,7 +133,7 @@ class Workspace:
     def stream(self, query: str, n_rows: int = _ROWS_PER_BATCH) -> Iterator[list[np.ndarray]]:
         """Yield the columns of a query's result, a batch at a time."""
         cursor = self.cleanup.enter_context(self._database.cursor())
-        for batch in cursor.execute(_NO_PROGRESS_BAR).sql(query).to_arrow_reader(n_rows):
+        for batch in cursor.execute(_NO_PROGRESS_BAR).execute(_WORK_AHEAD).sql(query).to_arrow_reader(n_rows):
             self._stop_if_signalled()
             yield [column.to_numpy(zero_copy_only=False) for column in batch.columns]
         self._stop_if_signalled()
@@ -143,12 +155,11 @@ class Workspace:
     def _database(self) -> Any:
         import duckdb
 
-        memory = int(self.spare_bytes * _DATABASE_SHARE)
-        if memory < _BYTES_PER_THREAD:
-            raise BudgetError("Matching IDs and sorting need a max_memory (--max-memory) of 600MB or more.")
+        if self._database_bytes < _BYTES_PER_THREAD:
+            raise BudgetError("Matching IDs needs a max_memory (--max-memory) of 600MB or more.")
         settings: dict[str, Any] = {
-            "memory_limit": f"{memory}B",
-            "threads": min(self._resources.driver_threads, memory // _BYTES_PER_THREAD),
+            "memory_limit": f"{self._database_bytes}B",
+            "threads": self.n_threads,
             "temp_directory": self._spill.new_folder(),
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,

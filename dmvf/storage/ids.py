@@ -44,7 +44,7 @@ def as_ids(values: Any) -> np.ndarray:
     array = np.asarray(values)
     if array.dtype.kind in "iu" and (array.size == 0 or array.max() < 2**63):
         return array.astype(np.int64, copy=False)
-    return np.array([str(value) for value in array], object)
+    return np.fromiter(map(str, array), object, len(array))
 
 
 def id_blocks(ids: Any) -> Iterator[np.ndarray]:
@@ -88,8 +88,8 @@ def write_ids(url: str, blocks: Iterable[np.ndarray]) -> Ids:
         if is_text != (len(writers) == 2):
             raise InputError("Some IDs are numbers and others are text. Give them all as text.")
         if is_text:
-            encoded = [text.encode() for text in block]
-            writers[0].append(n_bytes + np.cumsum([len(text) for text in encoded], dtype=np.int64))
+            encoded = list(map(str.encode, block))
+            writers[0].append(n_bytes + np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded))))
             writers[1].append(joined := np.frombuffer(b"".join(encoded), np.uint8))
             n_bytes += len(joined)
         else:

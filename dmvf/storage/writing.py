@@ -1,7 +1,7 @@
 """Write matrices in a stream."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -48,12 +48,19 @@ def write_matrix(
             column_ids = matrix.column_ids if column_ids is None else column_ids
         elif column_ids is None:
             column_ids = column_ids_of(matrix)
-        ids = {part: given for part, given in zip(ID_PARTS, (row_ids, column_ids), strict=True) if given is not None}
-        write_blocks(url, blocks_of(matrix, "the matrix", url.rpartition("/")[0]), list(ids))
-        for part, given in ids.items():
-            write_ids(f"{url}/{part}", id_blocks(given))
-        as_matrix(url, "the matrix")  # Checks the number of IDs.
+        write_blocks(url, blocks_of(matrix, "the matrix", url.rpartition("/")[0]))
+        add_ids(url, row_ids, column_ids)
     return open_matrix(path)
+
+
+def add_ids(url: str, row_ids: Any, column_ids: Any) -> None:
+    """Name the rows and columns of a matrix that is not published yet."""
+    ids = {part: given for part, given in zip(ID_PARTS, (row_ids, column_ids), strict=True) if given is not None}
+    for part, given in ids.items():
+        write_ids(f"{url}/{part}", id_blocks(given))
+    node, record = metadata.read_part(url)
+    metadata.write(url, node, {**record, "ids": list(ids)})
+    as_matrix(url, "the matrix")  # Checks the number of IDs.
 
 
 def blocks_of(source: Any, name: str, work_dir: files.Location | None = None) -> Iterator[Block]:
@@ -91,7 +98,7 @@ def _is_whole(source: Any) -> bool:
     return not is_dask(source) and (is_array or not isinstance(source, Iterable))
 
 
-def write_blocks(url: str, blocks: Iterator[Block], ids: Sequence[str] = ()) -> None:
+def write_blocks(url: str, blocks: Iterator[Block]) -> None:
     first = next(blocks, None)
     if first is None:
         raise InputError("There are no row blocks to write. Was the iterator used up already?")
@@ -102,7 +109,7 @@ def write_blocks(url: str, blocks: Iterator[Block], ids: Sequence[str] = ()) -> 
         for block in blocks:
             assert isinstance(block, np.ndarray)
             dense.append(block)
-        dense.finish(ids=ids)
+        dense.finish()
         return
     data = ArrayWriter(f"{url}/data", (), first.dtype)
     indices = ArrayWriter(f"{url}/indices", (), np.int32)
@@ -119,7 +126,7 @@ def write_blocks(url: str, blocks: Iterator[Block], ids: Sequence[str] = ()) -> 
     indices.finish()
     shape = [len(indptr.finish()) - 1, n_columns]
     anndata = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape}
-    metadata.write(url, {"node_type": "group", "attributes": anndata}, {"kind": "csr", "shape": shape, "ids": ids})
+    metadata.write(url, {"node_type": "group", "attributes": anndata}, {"kind": "csr", "shape": shape})
 
 
 def _alike(blocks: Iterable[Block], is_sparse: bool, n_columns: int, dtype: np.dtype) -> Iterator[Block]:

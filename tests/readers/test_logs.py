@@ -8,7 +8,7 @@ import pytest
 
 import dmvf
 from dmvf.errors import BudgetError, InputError
-from dmvf.readers import open_files, views, workspace
+from dmvf.readers import open_files, sorting, tables, workspace
 
 LOG = {"row_id": "item", "column_id": "user"}
 
@@ -25,7 +25,7 @@ def write(tmp_path):
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(workspace.Workspace.stream, "__defaults__", (7,))
-    monkeypatch.setattr(views, "_ROWS_PER_BLOCK", 2)
+    monkeypatch.setattr(sorting, "_BLOCK_SIZE", 5)
 
 
 def contents(matrix):
@@ -45,6 +45,28 @@ def test_a_shuffled_log_is_the_summed_pivot_table(tmp_path, ending, spell):
     assert contents(matrix) == (list(expected.index), expected.to_numpy().tolist())
     assert matrix.column_ids[:].tolist() == list(expected.columns)
     assert matrix.n_values == np.count_nonzero(expected)
+
+
+@pytest.mark.parametrize("late", ["007", "-0", "0x7", "seven", "9" * 20])
+def test_one_late_id_makes_a_column_of_integers_text(write, tmp_path, monkeypatch, late):
+    monkeypatch.setattr(tables, "_characters_per_batch", lambda _: 1)
+    path = write("log.csv", f"item,user\n7,10\n0,2\n{late},2\n7,2\n")
+    matrix = dmvf.convert(path, tmp_path / "out.zarr", **LOG)
+    assert dict(zip(*contents(matrix), strict=True)) == {"7": [1, 1], "0": [1, 0], late: [1, 0]}
+    assert matrix.column_ids[:].tolist() == [2, 10]
+
+
+@pytest.mark.parametrize("shape", [(1, 9), (257, 3), (70_000, 40)])
+def test_uneven_entries_are_sorted_in_small_blocks(monkeypatch, shape):
+    monkeypatch.setattr(sorting, "_BLOCK_SIZE", 1000)
+    random = np.random.default_rng(0)
+    entries = (random.random(9000) ** 12 * shape[0]).astype(int), random.integers(shape[1], size=9000), np.arange(9000)
+    with workspace.Workspace(None, 2, None) as work:
+        blocks = list(sorting.sorted_blocks(work, zip(*(np.split(x, 30) for x in entries), strict=True), shape))
+    expected = np.zeros(shape, int)
+    np.add.at(expected, entries[:2], entries[2])
+    np.testing.assert_array_equal(np.vstack([block.toarray() for block in blocks]), expected)
+    assert max(block.nnz + block.shape[0] for block in blocks) <= 1000
 
 
 def test_counting_and_thresholds(write, tmp_path):
