@@ -72,8 +72,7 @@ def models(setting: Setting) -> None:
         compare(f"{verb} {n_users:,} users with text IDs, k = 50", contenders)
 
 
-CASES = [logs, tables, arrays, stores, models]
-LONG_CASES = [large_log]
+CASES = [logs, tables, arrays, stores, models, large_log]
 
 
 def _race(title: str, path: Path, peers: dict[str, Callable[[Path], Any]], **options: Any) -> None:
