@@ -1,7 +1,7 @@
 """Approximate nearest rows by cosine, in time linear in the rows.
 
-Spherical k-means sorts the rows into parts of bounded size, and each part is searched in memory: sparse rows
-through the heads of their features' postings, dense rows through a second, finer k-means. Nothing here depends
+K-means sorts the rows into cells, which are cut into parts of bounded size. Each part is searched in memory: sparse
+rows through the heads of their features' postings, dense rows through a second, finer k-means. Nothing here depends
 on the memory budget, the block size or the fit's seed, so the same data gives the same neighbours.
 """
 
@@ -11,180 +11,192 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import scipy.sparse
 
-from dmvf.algorithms.ranking import Best, Candidates, Queries, arrays_of, join_dense, join_sparse, unit_rows
-from dmvf.algorithms.sampling import draw_rows
-from dmvf.algorithms.shuffle import Inbox, Message, Shuffle, by_group, pack, unpack
-from dmvf.algorithms.weighting import count_nonzero
+from dmvf.algorithms.cells import nearest_centres, place_centres
+from dmvf.algorithms.ranking import (
+    Best,
+    Candidates,
+    Queries,
+    count_in_rows,
+    join_dense,
+    join_sparse,
+    numbers_in,
+    unit_rows,
+)
+from dmvf.algorithms.shuffle import Inbox, Message, Shuffle, by_group, pack, sort_by_group, unpack
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.views import Views
-from dmvf.kernels.blocks import Block, Csr, cast, padded_copy, padded_empty, slices, take, to_dense
-from dmvf.kernels.graphs import search_postings
-from dmvf.kernels.hashing import uniform_rows
-from dmvf.kernels.products import product, transpose
-from dmvf.storage.matrices import to_scipy
+from dmvf.kernels.blocks import Block, Csr, cast, slices, stack, take
+from dmvf.kernels.largest import keep_largest
+from dmvf.kernels.postings import search_postings
 
 # Given rows' numbers, and the scores and numbers of their neighbours, makes the messages for the next step.
 Report = Callable[[np.ndarray, np.ndarray, np.ndarray], Iterable[Message]]
 
 PART_VALUES = 1 << 21
-_MAX_CENTRES, _MAX_CENTRE_VALUES, _HASHED_COLUMNS = 512, 1 << 21, 4096
+_MAX_CELLS, _MAX_CENTRE_VALUES = 512, 1 << 21
 _DENSE_SHARE = 0.1
 _LIST_ROWS = 192
-# Parts are searched in rounds, so that scratch storage never holds a whole copy of large data.
-_ROUND_BYTES, _MAX_ROUNDS = 2 << 30, 8
+# Cells are searched in rounds, so that scratch storage never holds a whole copy of large data.
+_ROUND_BYTES, _ROUND_SHARE = 2 << 30, 0.25
+_SHORTEST_ROW = 32
 
 
 @dataclass(frozen=True)
 class Effort:
-    overlap: int  # parts that each row is searched in
+    overlap: int  # cells that each row is searched in
     postings: int  # postings read for a sparse row
     candidates: int  # rows that a sparse row is compared with in full, beyond twice its neighbours
     probes: int  # lists that a dense row is compared with
+    cuts_rows: bool  # whether large sparse data is compared by each row's largest values alone
 
 
-THOROUGH, QUICK = Effort(2, 1536, 16, 8), Effort(1, 384, 6, 3)
+THOROUGH, QUICK = Effort(2, 1536, 24, 8, cuts_rows=False), Effort(1, 512, 8, 4, cuts_rows=True)
 
 
 @dataclass(frozen=True)
 class _Search:
     views: Views
     is_sparse: bool
+    row_length: int  # the most values that a sparse row keeps
     n_neighbors: int
     effort: Effort
 
     def join(self, blocks: Sequence[Block]) -> Block:
-        return cast(unit_rows(join_sparse(blocks) if self.is_sparse else join_dense(blocks)), np.float32)
+        rows = keep_largest(join_sparse(blocks), self.row_length) if self.is_sparse else join_dense(blocks)
+        return cast(unit_rows(rows), np.float32)
 
-    def size(self, n_values: np.ndarray, n_rows: int = 1) -> np.ndarray:
-        """Count what rows take in a part, in values: their own, and their lists of neighbours."""
-        return n_values + n_rows * (3 * self.n_neighbors + 8)
+    def sizes(self, rows: Block) -> np.ndarray:
+        """Count what each row takes in a part, in sparse values of 8 bytes: its own, and its list of neighbours."""
+        lengths = np.diff(rows.indptr) if isinstance(rows, Csr) else np.full(len(rows), rows.shape[1] // 2)
+        return lengths + 3 * self.n_neighbors + 8
 
 
 def find_neighbours(
     engine: Engine, views: Views, n_neighbors: int, effort: Effort, report: Report, found: Shuffle
 ) -> None:
-    """Send `report`'s messages to `found`. A row is reported once for each part that it is in."""
-    n_cells = views.n_rows * sum(views.widths)
-    n_nonzero = sum(int(counts.sum()) for counts in count_nonzero(engine, views))
-    search = _Search(views, n_nonzero < _DENSE_SHARE * n_cells, n_neighbors, effort)
-    n_values = int(search.size(np.array(n_nonzero if search.is_sparse else n_cells), views.n_rows))
+    """Send `report`'s messages to `found`. A row is reported once for each cell that it is in."""
+    n_rows, width, blocks = views.n_rows, sum(views.widths), _draw_sample(engine, views)
+    row_values = sum(count_in_rows(block).mean() for block in blocks)
+    is_sparse = row_values < _DENSE_SHARE * width
+    row_bytes = 8 * row_values if is_sparse else 4 * width
+    is_cut = effort.cuts_rows and n_rows * row_bytes > _ROUND_BYTES
+    row_length = max(_ROUND_BYTES // (8 * n_rows), _SHORTEST_ROW) if is_cut else width
+    search = _Search(views, is_sparse, row_length, n_neighbors, effort)
 
-    centres = _place_centres(engine, search, n_values)
-    homes = engine.new_rows((min(effort.overlap, len(centres)),), np.int16)
-    sizes = engine.map_reduce(partial(_assign, search, centres, homes), partial(np.zeros, len(centres)))
-    # A centre with too many rows, such as duplicates, shares them out at random among several parts.
-    first_parts = np.append(0, np.cumsum(np.ceil(sizes / PART_VALUES), dtype=np.int64))
+    sample = search.join(blocks)
+    centres = _place_cells(search, sample)
+    n_copies = effort.overlap if centres else 1
+    n_bytes = n_copies * n_rows * sample.nbytes / len(sample)
+    n_rounds = math.ceil(n_bytes / max(_ROUND_BYTES, _ROUND_SHARE * n_rows * row_bytes))
+    del blocks, sample
 
-    n_parts, n_bytes = int(first_parts[-1]), int(sizes.sum()) * (8 if search.is_sparse else 4)
-    for wanted in slices(n_parts, math.ceil(n_parts * scratch_bytes(n_bytes) / n_bytes)):
-        with Shuffle(engine, n_bytes) as parts:
-            send = partial(_send_to_parts, search, homes, first_parts, wanted)
-            parts.send(send, slices(views.n_rows, engine.plan.block_rows))
-            found.send(partial(_search_part, search, report), parts.inboxes)
+    homes = engine.new_rows((n_copies,), np.int16)
+    for turn in range(n_rounds):
+        with Shuffle(engine, n_bytes) as sent:
+            send = partial(_send_to_cells, search, centres, homes, turn, n_rounds)
+            sent.send(send, slices(n_rows, engine.plan.block_rows))
+            # Too few cells to keep every thread busy are each searched by several.
+            n_shares = max(sent.n_slots // max(len(sent.inboxes), 1), 1)
+            shares = [(cell, share) for cell in sent.inboxes for share in range(n_shares)]
+            found.send(partial(_search_cell, search, report, n_shares), shares)
 
 
 def scratch_bytes(n_bytes: int) -> int:
-    """Return how much of all the parts' bytes is stored at one time."""
-    return min(n_bytes, max(_ROUND_BYTES, n_bytes // _MAX_ROUNDS))
+    """Return the most that is stored at one time, for data of this size."""
+    return int(min(2 * n_bytes, max(_ROUND_BYTES, _ROUND_SHARE * n_bytes)))
 
 
-def _place_centres(engine: Engine, search: _Search, n_values: int) -> np.ndarray:
-    n_rows, width = search.views.n_rows, sum(search.views.widths)
-    width = min(width, _HASHED_COLUMNS) if search.is_sparse else width
-    if n_values <= PART_VALUES:
-        return np.zeros((1, width), np.float32)
-    # Parts are uneven, so aim below their limit.
-    wanted = math.ceil(1.5 * search.effort.overlap * n_values / PART_VALUES)
-    stored = sum(matrix.n_values for matrix in search.views.matrices)
-    n_sample = min(max(40 * wanted, 4096), max(2 * PART_VALUES * n_rows // stored, 2), n_rows)
-    sample = search.join(draw_rows(engine, search.views, n_sample, np.random.default_rng(0)))
-    return _cluster(_narrow(sample), min(wanted, _MAX_CENTRES, max(_MAX_CENTRE_VALUES // width, 2), n_sample), 8)
+def _draw_sample(engine: Engine, views: Views) -> list[Block]:
+    """Return short runs of rows from all over the data. Single rows would take a pass over all of it to read."""
+    n_rows, n_values = views.n_rows, max(sum(matrix.n_values for matrix in views.matrices), 1)
+    n_runs = min(math.ceil(4 * n_values / PART_VALUES), _MAX_CELLS, n_rows)
+    n_sample = min(max(n_rows // 8, 4096), 32 * _MAX_CELLS, 2 * PART_VALUES * n_rows // n_values, n_rows)
+    read = partial(_read_runs, views, np.arange(n_runs) * n_rows // n_runs, max(n_sample // n_runs, 1))
+    return [stack(blocks) for blocks in zip(*engine.map_reduce(read, list), strict=True)]
 
 
-def _narrow(block: Block) -> Block:
-    """Fold a sparse block's columns onto a few, which keeps the centres small."""
-    if not isinstance(block, Csr) or block.n_columns <= _HASHED_COLUMNS:
-        return block
-    return Csr(block.data, block.indices % np.int32(_HASHED_COLUMNS), block.indptr, _HASHED_COLUMNS)
+def _read_runs(views: Views, starts: np.ndarray, length: int, rows: slice, runs: list[list[Block]]) -> None:
+    for start in starts[(rows.start <= starts) & (starts < rows.stop)].tolist():
+        runs.append(views.read(slice(start, start + length)))
 
 
-def _cluster(rows: Block, n_centres: int, n_steps: int) -> np.ndarray:
-    """Return centres of unit length."""
-    n_rows = len(rows)
-    centres = to_dense(take(rows, np.random.default_rng(0).choice(n_rows, n_centres, replace=False)))
-    for _ in range(n_steps):
-        entries = np.ones(n_rows, np.float32), _nearest_centres(rows, centres, 1)[:, 0], np.arange(n_rows + 1)
-        sums = scipy.sparse.csc_array(entries, shape=(n_centres, n_rows)) @ to_scipy(rows)
-        centres = unit_rows(np.ascontiguousarray(sums.toarray() if isinstance(rows, Csr) else sums))
-    return centres
+def _place_cells(search: _Search, sample: Block) -> Candidates | None:
+    """Return their centres, or None if all rows fit one part."""
+    n_parts = search.views.n_rows * search.sizes(sample).mean() / PART_VALUES
+    if n_parts <= 1:
+        return None
+    most = _MAX_CELLS if search.is_sparse else min(max(_MAX_CENTRE_VALUES // sample.shape[1], 2), _MAX_CELLS)
+    # Cells are uneven, so aim below a part's limit.
+    return place_centres(sample, min(math.ceil(1.5 * search.effort.overlap * n_parts), most, len(sample)), 8)
 
 
-def _nearest_centres(rows: Block, centres: np.ndarray, n: int) -> np.ndarray:
-    best, directions = Best(len(rows), n, np.float32), padded_copy(centres.T, np.float32)
-    for tile in slices(len(rows), 1024):
-        scores = padded_empty(tile.stop - tile.start, len(centres), np.float32)
-        product(rows[tile], directions, scores)
-        best.offer(tile, scores[:, : len(centres)], 0)
-    return best.numbers
-
-
-def _assign(search: _Search, centres: np.ndarray, homes: Rows, rows: slice, sizes: np.ndarray) -> None:
-    block = search.join(search.views.read(rows))
-    homes[rows] = nearest = _nearest_centres(_narrow(block), centres, homes.shape[1])
-    lengths = np.diff(block.indptr) if isinstance(block, Csr) else np.full(len(block), block.shape[1])
-    for column in nearest.T:
-        sizes += np.bincount(column, search.size(lengths), len(sizes))
-
-
-def _send_to_parts(
-    search: _Search, homes: Rows, first_parts: np.ndarray, wanted: slice, rows: slice
+def _send_to_cells(
+    search: _Search, centres: Candidates | None, homes: Rows, turn: int, n_rounds: int, rows: slice
 ) -> Iterator[Message]:
-    nearest = homes[rows]
-    shares = uniform_rows(0, rows, nearest.shape[1], np.float64) * np.diff(first_parts)[nearest]
-    parts = first_parts[nearest] + shares.astype(np.int64)
-    members, choices = np.nonzero((wanted.start <= parts) & (parts < wanted.stop))
-    if len(members):
-        block = search.join(search.views.read(rows))
-        for part, places in by_group(parts[members, choices]):
-            yield part, (rows.start + members[places], *pack(take(block, members[places])))
+    block = search.join(search.views.read(rows))
+    if centres is None:
+        yield 0, (numbers_in(rows), *pack(block))
+        return
+    if turn == 0:
+        homes[rows] = nearest_centres(block, centres, homes.shape[1])
+    cells = homes[rows]
+    members, choices = np.nonzero(cells % n_rounds == turn)
+    order, runs = sort_by_group(cells[members, choices])
+    members = members[order]
+    numbers, block = rows.start + members, take(block, members)
+    for cell, run in runs:
+        yield cell, (numbers[run], *pack(block[run]))
 
 
-def _search_part(search: _Search, report: Report, part: Inbox) -> Iterable[Message]:
-    numbers, *arrays = part.read()
-    rows, best = unpack(arrays, sum(search.views.widths)), Best(len(numbers), search.n_neighbors + 1, np.float32)
-    if isinstance(rows, Csr):
-        n_candidates = 2 * search.n_neighbors + search.effort.candidates
-        budget = max(search.effort.postings, 32 * n_candidates)
-        search_postings(arrays_of(rows), _postings_of(rows), budget, n_candidates, best.scores, best.numbers)
-    else:
-        _search_lists(rows, search.effort.probes, best)
-    scores, nearest = best.without(np.arange(len(numbers)))
-    return report(numbers, scores, np.where(nearest >= 0, numbers[nearest], -1))
+def _cut_into_parts(search: _Search, cell: Inbox) -> Iterator[tuple[np.ndarray, Block]]:
+    """Yield the numbers and the values of a cell's rows. No part is left much smaller than the others."""
+    waiting: list[tuple[np.ndarray, Block]] = []
+    n_values = 0
+
+    def join_waiting() -> tuple[np.ndarray, Block]:
+        numbers, blocks = zip(*waiting, strict=True)
+        waiting.clear()
+        return np.concatenate(numbers), stack(blocks)
+
+    for numbers, *arrays in cell.parcels:
+        waiting.append((numbers, unpack(arrays, sum(search.views.widths))))
+        n_values += search.sizes(waiting[-1][1]).sum()
+        if n_values > PART_VALUES:
+            numbers, rows = join_waiting()
+            ends, first = np.cumsum(search.sizes(rows)), 0
+            while n_values > PART_VALUES and first < len(rows) - 1:
+                last = min(int(np.searchsorted(ends, ends[-1] - n_values + 2 * PART_VALUES // 3)), len(rows) - 2)
+                yield numbers[first : last + 1], rows[first : last + 1]
+                first, n_values = last + 1, ends[-1] - ends[last]
+            waiting.append((numbers[first:], rows[first:]))
+    yield join_waiting()
 
 
-def _postings_of(rows: Csr) -> tuple[np.ndarray, ...]:
-    """Transpose, with each feature's largest values first."""
-    postings = transpose(rows)
-    for start, stop in np.column_stack([postings.indptr[:-1], postings.indptr[1:]])[np.diff(postings.indptr) > 32]:
-        order = np.argsort(-np.abs(postings.data[start:stop]), kind="stable")
-        for array in postings.data, postings.indices:
-            array[start:stop] = array[start:stop][order]
-    return arrays_of(postings)
+def _search_cell(search: _Search, report: Report, n_shares: int, work: tuple[Inbox, int]) -> Iterator[Message]:
+    cell, share = work
+    for numbers, rows in _cut_into_parts(search, cell):
+        wanted = slice(len(rows) * share // n_shares, len(rows) * (share + 1) // n_shares)
+        best = Best(wanted.stop - wanted.start, search.n_neighbors + 1, np.float32)
+        if isinstance(rows, Csr):
+            n_candidates = 2 * search.n_neighbors + search.effort.candidates
+            budget = max(search.effort.postings, 32 * n_candidates)
+            search_postings(rows, wanted.start, budget, n_candidates, best.scores, best.numbers)
+        else:
+            _search_lists(rows, wanted, search.effort.probes, best)
+        scores, nearest = best.without(numbers_in(wanted))
+        yield from report(numbers[wanted], scores, np.where(nearest >= 0, numbers[nearest], -1))
 
 
-def _search_lists(rows: np.ndarray, n_probes: int, best: Best) -> None:
+def _search_lists(rows: np.ndarray, wanted: slice, n_probes: int, best: Best) -> None:
     n_lists = len(rows) // max(_LIST_ROWS, 4 * best.scores.shape[1])
     if n_lists <= n_probes:
-        best.search(Queries(rows), Candidates(rows))
+        best.search(Queries(rows[wanted]), Candidates(rows))
         return
-    probed = _nearest_centres(rows, _cluster(rows[:: max(_LIST_ROWS // 24, 1)].copy(), n_lists, 3), n_probes)
-    visitors = dict(by_group(probed.ravel()))
-    for index, members in by_group(probed[:, 0]):
-        # Only a heap of near-duplicates makes a list this long, and any of them is as good a neighbour.
-        members = members[: 16 * len(rows) // n_lists]
-        queries = visitors[index] // n_probes
-        near = Best(len(queries), best.scores.shape[1], np.float32)
-        near.search(Queries(rows[queries]), Candidates(rows[members]))
-        best.merge(queries, near.scores, np.where(near.numbers >= 0, members[near.numbers], -1))
+    probed = nearest_centres(rows, place_centres(rows[::2].copy(), n_lists, 3), n_probes)
+    lists = dict(by_group(probed[:, 0]))
+    for index, visits in by_group(probed[wanted].ravel()):
+        if index in lists:
+            # Only a heap of near-duplicates makes a list this long, and any of them is as good a neighbour.
+            members, visitors = lists[index][: 16 * len(rows) // n_lists], visits // n_probes
+            best.search(Queries(rows[wanted].take(visitors, 0)), Candidates(rows.take(members, 0)), members, visitors)

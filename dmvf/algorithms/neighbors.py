@@ -11,7 +11,7 @@ from dmvf.algorithms import approximate
 from dmvf.algorithms.estimator import is_lazy
 from dmvf.algorithms.gathering import gather
 from dmvf.algorithms.parameters import dtype_name, require_choice, require_integer
-from dmvf.algorithms.ranking import TILE_BYTES, Best, Queries, join_dense, join_sparse
+from dmvf.algorithms.ranking import TILE_BYTES, Best, Queries, join_dense, join_sparse, numbers_in
 from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, by_group
 from dmvf.algorithms.survey import survey
 from dmvf.algorithms.tfidf import learn_idf, weigh
@@ -97,7 +97,7 @@ def with_search(needs: Needs, content: Sequence[Matrix], n_neighbors: int) -> Ne
     n_values = sum(matrix.n_values for matrix in content) + 3 * n_edges
     # A part, its postings or lists, and the messages that wait to be written.
     part = 24 * min(n_values, approximate.PART_VALUES) + min(16 * n_values, 2 * BUFFER_BYTES)
-    search = part + min(TILE_BYTES, 24 * n_rows**2) + 24 * sum(matrix.shape[1] for matrix in content)
+    search = part + min(TILE_BYTES, 24 * n_rows**2) + 32 * sum(matrix.shape[1] for matrix in content)
     return replace(
         needs,
         row_bytes=max(needs.row_bytes, 64 * n_neighbors + 64),
@@ -144,9 +144,8 @@ def _search_exactly(
 ) -> Any:
     queries, best = _unit_vectors(views, rows), Best(rows.stop - rows.start, n_neighbors + 1, views.dtype)
     for others in blocks:
-        best.search(queries, _unit_vectors(views, others).as_candidates(), others.start)
-    numbers = np.arange(rows.start, rows.stop)
-    return report(numbers, *best.without(numbers))
+        best.search(queries, _unit_vectors(views, others).as_candidates(), numbers_in(others))
+    return report(numbers_in(rows), *best.without(numbers_in(rows)))
 
 
 def _unit_vectors(views: Views, rows: slice) -> Queries:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import scipy.sparse
@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 
 from dmvf.algorithms.weighting import Weighting
 from dmvf.kernels import ranking
-from dmvf.kernels.blocks import Block, Csr, slices, to_dense
+from dmvf.kernels.blocks import Block, Csr, offsets_of, slices, take, to_dense
+from dmvf.kernels.largest import arrays_of
 from dmvf.kernels.products import transpose
 from dmvf.storage.matrices import from_scipy, to_scipy
 
@@ -26,6 +27,17 @@ class Queries:
 
     dense: np.ndarray
     sparse: Csr | None = None
+
+    @classmethod
+    def of(cls, block: Block) -> "Queries":
+        return cls(np.empty((len(block), 0), block.dtype), block) if isinstance(block, Csr) else cls(block)
+
+    def take(self, wanted: np.ndarray) -> "Queries":
+        return Queries(self.dense[wanted], None if self.sparse is None else cast(Csr, take(self.sparse, wanted)))
+
+    def lengths(self) -> np.ndarray:
+        """Return those of the dense parts, above those of the sparse parts."""
+        return _lengths(self.dense, None if self.sparse is None else to_scipy(self.sparse))
 
     def as_candidates(self) -> "Candidates":
         return Candidates(self.dense, None if self.sparse is None else transpose(self.sparse))
@@ -43,6 +55,9 @@ class Candidates:
             return Candidates(self.dense[wanted])
         return Candidates(self.dense[wanted], from_scipy(to_scipy(self.postings)[:, wanted].sorted_indices()))
 
+    def lengths(self) -> np.ndarray:
+        return _lengths(self.dense, None if self.postings is None else to_scipy(self.postings).T)
+
 
 class Best:
     """Each row's `n` highest scores and their candidates' numbers. An empty place has score −∞ and number −1."""
@@ -50,13 +65,28 @@ class Best:
     def __init__(self, n_rows: int, n: int, dtype: DTypeLike) -> None:
         self.scores, self.numbers = np.full((n_rows, n), -np.inf, dtype), np.full((n_rows, n), -1, np.int64)
 
-    def offer(self, rows: slice, scores: np.ndarray, first: int) -> None:
-        """Offer these rows the candidates from number `first` on. Candidates must come in rising order."""
-        ranking.keep_best(np.ascontiguousarray(scores), first, self.scores[rows], self.numbers[rows])
+    def offer(self, scores: np.ndarray, rows: np.ndarray, numbers: np.ndarray) -> None:
+        """Offer each row of scores to one of `rows`. `numbers` names the columns, in rising order."""
+        assert (scores.shape, scores.dtype) == ((len(rows), len(numbers)), self.scores.dtype)
+        ranking.keep_best(np.ascontiguousarray(scores), rows, numbers, self.scores, self.numbers)
 
-    def search(self, queries: Queries, candidates: Candidates, first: int = 0) -> Self:
-        for rows, columns, scores in score_tiles(queries, candidates):
-            self.offer(rows, scores, first + columns.start)
+    def offer_columns(self, scores: np.ndarray, rows: np.ndarray, numbers: np.ndarray) -> None:
+        """Do as `offer` would with the transposed scores."""
+        assert (scores.shape, scores.dtype) == ((len(numbers), len(rows)), self.scores.dtype)
+        ranking.keep_best_of_columns(np.ascontiguousarray(scores), rows, numbers, self.scores, self.numbers)
+
+    def search(
+        self,
+        queries: Queries,
+        candidates: Candidates,
+        numbers: np.ndarray | None = None,
+        rows: np.ndarray | None = None,
+    ) -> Self:
+        """Offer all products. By default, the candidates' `numbers` and the queries' `rows` count from 0."""
+        numbers = np.arange(len(candidates.dense)) if numbers is None else numbers
+        rows = np.arange(len(queries.dense)) if rows is None else rows
+        for tile, columns, scores in score_tiles(queries, candidates):
+            self.offer(scores, rows[tile], numbers[columns])
         return self
 
     def merge(self, rows: np.ndarray, scores: np.ndarray, numbers: np.ndarray) -> None:
@@ -77,34 +107,53 @@ class Best:
 def score_tiles(queries: Queries, candidates: Candidates) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """Yield the rows, columns and values of tiles of all products. Each tile is overwritten by the next."""
     n_rows, n_columns = len(queries.dense), len(candidates.dense)
-    height = min(max(_TILE_ROWS, _TILE_VALUES // n_columns), n_rows)
+    # Dense products want tall tiles. Sparse ones want wide tiles, in which each feature has a long run of postings.
+    height = min(max(min(_TILE_ROWS, 8 + 8 * queries.dense.shape[1]), _TILE_VALUES // n_columns), n_rows)
     width = min(_TILE_VALUES // height, n_columns)
-    buffer, postings = np.empty(height * width, candidates.dense.dtype), candidates.postings
+    buffer = np.empty(height * width, candidates.dense.dtype)
     for rows in slices(n_rows, height):
-        dense = queries.dense[rows]
-        if queries.sparse is not None and postings is not None:
-            sparse = queries.sparse[rows]
-            arguments = arrays_of(sparse), arrays_of(postings), postings.indptr[sparse.indices]
+        some = Queries(queries.dense[rows], None if queries.sparse is None else queries.sparse[rows])
+        cursors = _cursors(some, candidates)
         for columns in slices(n_columns, width):
-            scores = buffer[: len(dense) * (columns.stop - columns.start)].reshape(len(dense), -1)
-            if dense.shape[1]:
-                np.matmul(dense, candidates.dense[columns].T, out=scores)
-            else:
-                scores.fill(0)
-            if queries.sparse is not None and postings is not None:
-                ranking.add_sparse_scores(scores, *arguments, columns.start)
+            scores = buffer[: len(some.dense) * (columns.stop - columns.start)].reshape(len(some.dense), -1)
+            _write_scores(some, candidates, cursors, columns.start, scores)
             yield rows, columns, scores
 
 
-def all_scores(queries: Queries, candidates: Candidates) -> np.ndarray:
-    scores = np.empty((len(queries.dense), len(candidates.dense)), candidates.dense.dtype)
-    for rows, columns, tile in score_tiles(queries, candidates):
-        scores[rows, columns] = tile
-    return scores
+def all_scores(queries: Queries, candidates: Candidates, out: np.ndarray | None = None) -> np.ndarray:
+    out = np.empty((len(queries.dense), len(candidates.dense)), candidates.dense.dtype) if out is None else out
+    _write_scores(queries, candidates, _cursors(queries, candidates), 0, out)
+    return out
 
 
-def arrays_of(block: Csr) -> tuple[np.ndarray, ...]:
-    return block.data, block.indices, block.indptr
+def _cursors(queries: Queries, candidates: Candidates) -> np.ndarray | None:
+    """Return where each sparse entry's postings begin."""
+    if queries.sparse is None or candidates.postings is None:
+        return None
+    return candidates.postings.indptr.take(queries.sparse.indices)
+
+
+def _write_scores(
+    queries: Queries, candidates: Candidates, cursors: np.ndarray | None, first: int, out: np.ndarray
+) -> None:
+    if queries.dense.shape[1]:
+        np.matmul(queries.dense, candidates.dense[first : first + out.shape[1]].T, out=out)
+    else:
+        out.fill(0)
+    if queries.sparse is not None and candidates.postings is not None:
+        ranking.add_sparse_scores(out, arrays_of(queries.sparse), arrays_of(candidates.postings), cursors, first)
+
+
+def _lengths(dense: np.ndarray, sparse: Any) -> np.ndarray:
+    squares = np.zeros((2, len(dense)))
+    squares[0] = np.einsum("ij,ij->i", dense, dense, dtype=float)
+    if sparse is not None:
+        squares[1] = sparse.astype(float).power(2) @ np.ones(sparse.shape[1])
+    return np.sqrt(squares)
+
+
+def numbers_in(rows: slice) -> np.ndarray:
+    return np.arange(rows.start, rows.stop)
 
 
 def join_dense(blocks: Sequence[Block]) -> np.ndarray:
@@ -127,5 +176,5 @@ def unit_rows(block: AnyBlock) -> AnyBlock:
 def count_in_rows(block: Block) -> np.ndarray:
     """Count each row's non-zeros."""
     if isinstance(block, Csr):
-        return np.diff(np.append(0, np.cumsum(block.data != 0))[block.indptr])
+        return np.diff(block.indptr if block.data.all() else offsets_of(block.data != 0)[block.indptr])
     return np.count_nonzero(block, axis=1)

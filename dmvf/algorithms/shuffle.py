@@ -1,5 +1,6 @@
 """Regroup rows: tasks address arrays to numbered groups, and later tasks each read one group's."""
 
+import itertools
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -58,12 +59,21 @@ class Shuffle:
 
     def send(self, produce: Callable[[Any], Iterable[Message]], items: Sequence[Any]) -> None:
         """Deliver the messages that `produce` makes of each item, such as a block's rows or another inbox."""
-        plan = self._engine.plan
-        n_tasks = 1 if len(plan.spans) == 1 else 4 * plan.n_threads * max(plan.n_workers, 1)
-        runs = [items[run] for run in slices(len(items), max(-(-len(items) // n_tasks), 1))]
+        runs = [items[run] for run in slices(len(items), max(-(-len(items) // self.n_tasks), 1))]
         for parcels in self._engine.map(partial(_post, self._folder, produce), runs):
             for group, parcel in parcels:
                 self._inboxes.setdefault(group, Inbox(group)).parcels.append(parcel)
+
+    @property
+    def n_slots(self) -> int:
+        """The number of tasks that run at once."""
+        plan = self._engine.plan
+        return min(plan.n_threads * max(plan.n_workers, 1), len(plan.spans))
+
+    @property
+    def n_tasks(self) -> int:
+        """Enough to even out unequal items."""
+        return 1 if self.n_slots == 1 else 4 * self.n_slots
 
     @property
     def inboxes(self) -> list[Inbox]:
@@ -71,13 +81,18 @@ class Shuffle:
         return [self._inboxes[group] for group in sorted(self._inboxes)]
 
 
-def by_group(groups: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield each group that occurs, and its places in rising order."""
+def sort_by_group(groups: np.ndarray) -> tuple[np.ndarray, list[tuple[int, slice]]]:
+    """Return the stable order of the places, and each group that occurs with its run in that order."""
     # NumPy sorts narrow integers by radix, in linear time.
     order = np.argsort(groups.astype(np.min_scalar_type(groups.max(initial=0))), kind="stable")
-    counts = np.bincount(groups)
-    present = np.flatnonzero(counts)
-    return zip(present.tolist(), np.split(order, np.cumsum(counts[present])), strict=False)
+    runs = enumerate(itertools.pairwise(offsets_of(np.bincount(groups)).tolist()))
+    return order, [(group, slice(start, stop)) for group, (start, stop) in runs if start < stop]
+
+
+def by_group(groups: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each group that occurs, and its places in rising order."""
+    order, runs = sort_by_group(groups)
+    return ((group, order[run]) for group, run in runs)
 
 
 def pack(block: Block) -> Arrays:

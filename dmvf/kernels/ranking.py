@@ -1,39 +1,84 @@
-"""Keep each row's highest scores. `best` falls from left to right, and ties go to the lower number."""
+"""Keep the highest scores in lists. A list is a row of `best`, falling, and of `chosen`, the candidates' numbers.
 
+Ties go to the lower number, in whatever order candidates come.
+"""
+
+import numba
 import numpy as np
 
-from dmvf.kernels.jit import inlined, kernel
+from dmvf.kernels import vectors
+from dmvf.kernels.blocks import CACHE_LINE
+from dmvf.kernels.jit import kernel
+from dmvf.kernels.masks import first_lane, lanes_above
 
-# Once the best are nearly settled, a run of this many scores is dismissed with a few vector instructions.
-_RUN = 128
+# Cache lines of scores that are compared with their bars at once. Few pass once the lists have settled.
+_LINES = 2
+# Counting references to the arrays would take several times as long as an offer does.
+_uncounted = numba.njit(_nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 
-@inlined
-def offer(best: np.ndarray, chosen: np.ndarray, score: float, number: int) -> None:
-    """Put a candidate in its place in one row's list, if it has one."""
-    place = len(best)
-    while place > 0 and (best[place - 1] < score or (best[place - 1] == score and chosen[place - 1] > number)):
-        place -= 1
-        if place + 1 < len(best):
-            best[place + 1], chosen[place + 1] = best[place], chosen[place]
-    if place < len(best):
-        best[place], chosen[place] = score, number
+@_uncounted
+def offer(best: np.ndarray, chosen: np.ndarray, row: np.uint64, score: float, number: int) -> None:
+    """Put a candidate in its place in a list, if it has one."""
+    place, one = np.uint64(best.shape[1] - 1), np.uint64(1)
+    if (best[row, place] < score) | ((best[row, place] == score) & (chosen[row, place] > number)):
+        while place > 0:
+            above, its_number = best[row, place - one], chosen[row, place - one]
+            if (above > score) | ((above == score) & (its_number < number)):
+                break
+            best[row, place], chosen[row, place] = above, its_number
+            place -= one
+        best[row, place], chosen[row, place] = score, number
+
+
+@_uncounted
+def _bar(best: np.ndarray, chosen: np.ndarray, row: np.uint64, number: int) -> float:
+    """Return a score that candidates from `number` on must exceed to get on a list."""
+    last = best[row, best.shape[1] - 1]
+    return np.nextafter(last, best.dtype.type(-np.inf)) if number < chosen[row, best.shape[1] - 1] else last
 
 
 @kernel
-def keep_best(scores: np.ndarray, first: int, best: np.ndarray, chosen: np.ndarray) -> None:
-    """Offer each row's scores, whose numbers count from `first` and are above all offered so far."""
-    for row in range(len(scores)):
-        bar = best[row, -1]
-        for start in range(0, scores.shape[1], _RUN):
-            run, n_above = scores[row, start : start + _RUN], np.int32(0)
-            for j in range(len(run)):
-                n_above = np.int32(n_above + np.int32(run[j] > bar))
-            if n_above:
-                for j in range(len(run)):
-                    if run[j] > bar:
-                        offer(best[row], chosen[row], run[j], first + start + j)
-                        bar = best[row, -1]
+def keep_best(scores: np.ndarray, lists: np.ndarray, numbers: np.ndarray, best: np.ndarray, chosen: np.ndarray) -> None:
+    """Offer each row of scores to its list. `numbers` names the columns, in rising order."""
+    lanes, width = _LINES * CACHE_LINE // scores.itemsize, scores.shape[1]
+    for index in range(len(scores)):
+        row, start = np.uint64(lists[index]), np.int64(0)
+        while start + lanes <= width:
+            bar, mask = _bar(best, chosen, row, numbers[start]), 0
+            while mask == 0 and start + lanes <= width:
+                mask = lanes_above(vectors.load(scores, index, start, _LINES), bar)
+                start += lanes
+            while mask:
+                passed = np.uint64(start - lanes + first_lane(mask))
+                offer(best, chosen, row, scores[index, passed], numbers[passed])
+                mask &= mask - 1
+        for j in range(np.uint64(start), np.uint64(width)):
+            offer(best, chosen, row, scores[index, j], numbers[j])
+
+
+@kernel
+def keep_best_of_columns(
+    scores: np.ndarray, lists: np.ndarray, numbers: np.ndarray, best: np.ndarray, chosen: np.ndarray
+) -> None:
+    """Offer each column of scores to its list. `numbers` names the rows, in rising order."""
+    lanes, width = _LINES * CACHE_LINE // scores.itemsize, scores.shape[1]
+    bars = np.empty((1, lanes), scores.dtype)
+    # A few lists at a time stay in cache while they fill.
+    for start in range(0, width - lanes + 1, lanes):
+        for lane in range(lanes):
+            bars[0, lane] = _bar(best, chosen, np.uint64(lists[start + lane]), numbers[0])
+        for index in range(len(scores)):
+            mask = lanes_above(vectors.load(scores, index, start, _LINES), vectors.load(bars, 0, 0, _LINES))
+            while mask:
+                lane = first_lane(mask)
+                row = np.uint64(lists[start + lane])
+                offer(best, chosen, row, scores[index, start + lane], numbers[index])
+                bars[0, lane] = _bar(best, chosen, row, numbers[index])
+                mask &= mask - 1
+    for j in range(width - width % lanes, width):
+        for index in range(len(scores)):
+            offer(best, chosen, np.uint64(lists[j]), scores[index, j], numbers[index])
 
 
 @kernel
@@ -44,10 +89,10 @@ def merge_best(rows: np.ndarray, scores: np.ndarray, numbers: np.ndarray, best: 
             if scores[index, j] < best[row, -1]:
                 break
             is_new = True
-            for number in chosen[row]:
-                is_new &= number != numbers[index, j]
+            for place in range(best.shape[1]):
+                is_new &= chosen[row, place] != numbers[index, j]
             if is_new:
-                offer(best[row], chosen[row], scores[index, j], numbers[index, j])
+                offer(best, chosen, np.uint64(row), scores[index, j], numbers[index, j])
 
 
 @kernel
@@ -64,6 +109,10 @@ def add_sparse_scores(
     for row in range(len(out)):
         for entry in range(indptr[row], indptr[row + 1]):
             weight, cursor, end = data[entry], np.uint64(cursors[entry]), np.uint64(offsets[indices[entry] + 1])
+            while cursor + np.uint64(4) <= end and columns[cursor + np.uint64(3)] < stop:
+                for _ in range(4):
+                    out[row, np.uint64(columns[cursor] - first)] += weight * values[cursor]
+                    cursor += np.uint64(1)
             while cursor < end and columns[cursor] < stop:
                 out[row, np.uint64(columns[cursor] - first)] += weight * values[cursor]
                 cursor += np.uint64(1)
@@ -71,12 +120,13 @@ def add_sparse_scores(
 
 
 @kernel
-def mark_largest(data: np.ndarray, indptr: np.ndarray, n: int) -> np.ndarray:
-    """Return a mask of each sparse row's `n` largest entries."""
-    kept = np.ones(len(data), np.bool_)
-    for row in range(len(indptr) - 1):
-        start, stop = indptr[row], indptr[row + 1]
-        if stop - start > n:
-            for entry in np.argsort(-data[start:stop], kind="mergesort")[n:]:
-                kept[start + entry] = False
-    return kept
+def count_ahead(scores: np.ndarray, rows: np.ndarray, columns: np.ndarray, counts: np.ndarray) -> None:
+    """Count, for some scores, those in the same row that rank higher."""
+    for index in range(len(rows)):
+        earlier, later = scores[rows[index], : columns[index]], scores[rows[index], columns[index] :]
+        score, count = later[0], np.int32(0)
+        for j in range(len(earlier)):
+            count = np.int32(count + np.int32(earlier[j] >= score))
+        for j in range(len(later)):
+            count = np.int32(count + np.int32(later[j] > score))
+        counts[index] = count

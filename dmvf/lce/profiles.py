@@ -1,21 +1,20 @@
 """Users' profiles: the sum of each user's items' content, N(Xuᵀ·Xs), cut to a bounded size."""
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-import scipy.sparse
 
 from dmvf.algorithms.ranking import join_sparse, unit_rows
-from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, by_group, pack, unpack
+from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, by_group, pack
 from dmvf.engine.engine import Engine
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Csr, cast, offsets_of, slices, stack, take
 from dmvf.kernels.hashing import uniform_rows
+from dmvf.kernels.largest import largest_of_sums
 from dmvf.kernels.products import transpose
-from dmvf.kernels.ranking import mark_largest
-from dmvf.storage.matrices import from_scipy, to_scipy
+from dmvf.kernels.weighting import to_sparse
 
 MAX_VALUES = 1 << 22
 # Content values that are summed in all, and by one task. Past the first, the most active users' items are sampled.
@@ -38,10 +37,19 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
     cap = max(bisect.bisect(caps, _MAX_WORK / row_work, key=lambda cap: np.minimum(user_counts, cap).sum()), 1)
     work = np.minimum(user_counts, cap) * row_work
     groups = ((np.cumsum(work) - work) // _GROUP_WORK).astype(np.int32)
-    shares = cap / np.maximum(user_counts, 1)
-    with Shuffle(engine, 8 * work.sum()) as items:
-        items.send(partial(_send_to_users, data, shares, groups), slices(data.n_rows, engine.plan.block_rows))
-        parts = engine.map(partial(_sum_profiles, sum(data.widths[:-1]), length), items.inboxes)
+    # Each group gets its own copy of an item. In the room that the kept blocks have left, one group can take all.
+    in_one = engine.plan.keeps_blocks
+    send = partial(_send_to_users, data, cap / np.maximum(user_counts, 1), 0 * groups if in_one else groups)
+    with Shuffle(engine, 0 if in_one else 8 * work.sum()) as sent:
+        sent.send(send, slices(data.n_rows, engine.plan.block_rows))
+        read, inboxes = partial(_read_group, sum(data.widths[:-1])), sent.inboxes
+        if in_one and inboxes:
+            users, weights, items = read(inboxes[0])
+            inboxes[0].parcels.clear()
+            runs = slices(len(users), -(-len(users) // sent.n_tasks))
+            parts = engine.map(lambda run: (users[run], largest_of_sums(weights[run], items, length)), runs)
+        else:
+            parts = engine.map(partial(_sum_profiles, read, length), inboxes)
     nothing = Csr(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(1, np.int64), sum(data.widths[:-1]))
     users = np.concatenate([nothing.indices, *(users for users, _ in parts)])
     profiles = stack([nothing, *(part for _, part in parts)])
@@ -54,22 +62,38 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
 def _send_to_users(data: Views, shares: np.ndarray, groups: np.ndarray, rows: slice) -> Iterator[Message]:
     """Send each group of users its items' content, and for each interaction the item, the user and the weight."""
     *content, interactions = data.read(rows)
-    items, users, weights = scipy.sparse.find(to_scipy(interactions))
-    sampled = uniform_rows(0, rows, 1, np.float64)[items, 0] < shares[users]
-    items, users, weights = items[sampled], users[sampled].astype(np.int32), weights[sampled]
-    used, items = np.unique(items, return_inverse=True)
-    vectors = cast(unit_rows(join_sparse([take(block, used) for block in content])), np.float32)
+    pairs = to_sparse(interactions)
+    items = np.repeat(np.arange(len(pairs)), np.diff(pairs.indptr))
+    sampled = uniform_rows(0, rows, 1, np.float64)[items, 0] < shares[pairs.indices]
+    items, users, weights = items[sampled], pairs.indices[sampled], pairs.data[sampled]
+    used, counts = np.unique(items, return_counts=True)
+    items = np.repeat(np.arange(len(used)), counts)
+    if len(used) < len(pairs):
+        content = [take(block, used) for block in content]
+    vectors = cast(unit_rows(join_sparse(content)), np.float32)
     for group, places in by_group(groups[users]):
         sent, counts = np.unique(items[places], return_counts=True)
-        yield group, (weights[places], users[places], counts, *pack(take(vectors, sent)))
+        yield (
+            group,
+            (weights[places], users[places], counts, *pack(vectors if len(sent) == len(used) else take(vectors, sent))),
+        )
 
 
-def _sum_profiles(n_features: int, length: int, inbox: Inbox) -> tuple[np.ndarray, Csr]:
-    weights, users, counts, *arrays = inbox.read()
-    users, places = np.unique(users, return_inverse=True)
-    entries = (weights / weights.max()).astype(np.float32), places, offsets_of(counts)
-    by_user = scipy.sparse.csc_array(entries, shape=(len(users), len(counts))).tocsr()
-    sums = unit_rows(from_scipy((by_user @ to_scipy(unpack(arrays, n_features))).sorted_indices()))
-    kept = mark_largest(sums.data, sums.indptr, length)
-    offsets = offsets_of(np.minimum(np.diff(sums.indptr), length))
-    return users, Csr(sums.data[kept], sums.indices[kept], offsets, n_features)
+def _read_group(n_features: int, inbox: Inbox) -> tuple[np.ndarray, Csr, Csr]:
+    """Return the group's users, their weights for its items, and those items' content."""
+    weights, users, counts, data, indices, lengths = inbox.read()
+    first = users.min()
+    by_user = transpose(Csr(weights, users - first, offsets_of(counts), int(users.max() - first) + 1))
+    present = np.flatnonzero(np.diff(by_user.indptr))
+    offsets = np.append(by_user.indptr[present], len(weights))
+    # With a largest weight of 1, any user's sums fit float32.
+    scaled = by_user.data / np.repeat(np.maximum.reduceat(by_user.data, offsets[:-1]), np.diff(offsets))
+    by_user = Csr(scaled.astype(np.float32, copy=False), by_user.indices, offsets, len(counts))
+    return (first + present).astype(np.int32), by_user, Csr(data, indices, offsets_of(lengths), n_features)
+
+
+def _sum_profiles(
+    read: Callable[[Inbox], tuple[np.ndarray, Csr, Csr]], length: int, inbox: Inbox
+) -> tuple[np.ndarray, Csr]:
+    users, weights, items = read(inbox)
+    return users, largest_of_sums(weights, items, length)

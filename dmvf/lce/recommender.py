@@ -8,7 +8,8 @@ import numpy as np
 
 from dmvf.algorithms.estimator import Estimator, finish
 from dmvf.algorithms.parameters import require_integer
-from dmvf.algorithms.ranking import Best, Candidates
+from dmvf.algorithms.ranking import Best, Candidates, numbers_in
+from dmvf.algorithms.shortlists import Shortlist, make_shortlists
 from dmvf.engine.passes import one_blas_thread
 from dmvf.errors import InputError
 from dmvf.lce.blocks import column_ranges
@@ -33,6 +34,7 @@ class Recommender(Estimator):
     user_ids_: np.ndarray | None
     blend_: dict[str, np.ndarray] | None
     _fold_in: FoldIn
+    _shortlisted: tuple[FoldIn | None, Sequence[Shortlist]] = (None, ())
 
     @property
     def embedding_(self) -> Any:
@@ -59,7 +61,8 @@ class Recommender(Estimator):
         """
         with self._serving(n) as service:
             scorer, matrices = self._scorer(), self._open_new(service.engine, content, "content")
-            return service.best_users(scorer, matrices, min(n, len(scorer.users.dense)), self.user_ids_)
+            n = min(n, len(scorer.users.dense))
+            return service.best_users(scorer, self._shortlists_of(scorer), matrices, n, self.user_ids_)
 
     def recommend_items(
         self, users: Any = None, content: Any = None, n: int = 10, *, exclude: Any = None
@@ -110,7 +113,7 @@ class Recommender(Estimator):
         require_integer("n", n, 1, MAX_RECOMMENDATIONS)
         best = Best(self._fold_in.rank, n, self._fold_in.projector.dtype)
         for view, columns in zip(self._content_views(), column_ranges(self.view_widths_), strict=True):
-            best.offer(slice(None), view, columns.start)
+            best.offer(view, np.arange(len(view)), numbers_in(columns))
         naming = self.view_widths_, self.feature_names_, self.view_names_
         return [
             [{**name_feature(j, *naming), "weight": w} for w, j in zip(weights, columns, strict=True) if w > 0]
@@ -144,6 +147,12 @@ class Recommender(Estimator):
         if known or self.blend_ is None:
             return Scorer(self._fold_in, Candidates(self.user_components_.T))
         return BlendedScorer.from_arrays(self._fold_in, self.blend_)
+
+    def _shortlists_of(self, scorer: Scorer) -> Sequence[Shortlist]:
+        """Make them once for each fit: it takes longer than recommending a few items."""
+        if self._shortlisted[0] is not scorer.fold_in:
+            self._shortlisted = scorer.fold_in, make_shortlists(scorer.users)
+        return self._shortlisted[1]
 
     @contextmanager
     def _serving(self, n: int = 1) -> Iterator[Service]:

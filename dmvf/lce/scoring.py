@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dmvf.algorithms.ranking import Candidates, Queries, arrays_of, join_dense, join_sparse, unit_rows
+from dmvf.algorithms.ranking import Candidates, Queries, join_dense, join_sparse, unit_rows
 from dmvf.algorithms.survey import read_checked
 from dmvf.algorithms.tfidf import weightings_of
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Block, Csr, padded_zeros
+from dmvf.kernels.largest import arrays_of
 from dmvf.kernels.products import add_product
 from dmvf.lce.blocks import column_ranges, tiles_of
 from dmvf.storage.opening import CSR_PARTS

@@ -10,8 +10,18 @@ import numpy as np
 
 from dmvf.algorithms.estimator import finish, is_lazy
 from dmvf.algorithms.gathering import gather
-from dmvf.algorithms.ranking import TILE_BYTES, Best, Candidates, Queries, all_scores, score_tiles, unit_rows
+from dmvf.algorithms.ranking import (
+    TILE_BYTES,
+    Best,
+    Candidates,
+    Queries,
+    all_scores,
+    numbers_in,
+    score_tiles,
+    unit_rows,
+)
 from dmvf.algorithms.sampling import take_rows
+from dmvf.algorithms.shortlists import SHARES, Shortlist, find_best
 from dmvf.algorithms.survey import survey
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.exchange import read_edges
@@ -64,11 +74,13 @@ class Service:
             name=f"dmvf-scores-{uuid.uuid4().hex}",
         )
 
-    def best_users(self, scorer: Scorer, content: Sequence[Matrix], n: int, ids: np.ndarray | None) -> tuple[Any, Any]:
+    def best_users(
+        self, scorer: Scorer, shortlists: Sequence[Shortlist], content: Sequence[Matrix], n: int, ids: np.ndarray | None
+    ) -> tuple[Any, Any]:
         dtype = scorer.users.dense.dtype
         views = self._prepare(content, self._scoring_needs(scorer, n * (8 + dtype.itemsize)))
         numbers, scores = self.engine.new_rows((n,), np.int64), self.engine.new_rows((n,), dtype)
-        self.engine.collect(partial(_write_best_users, scorer, views, numbers, scores))
+        self.engine.collect(partial(_write_best_users, scorer, shortlists, views, numbers, scores))
         found = finish(numbers, content)
         if ids is not None and is_lazy(content):
             name = f"dmvf-users-{uuid.uuid4().hex}"
@@ -139,7 +151,7 @@ class Service:
         )
 
     def _scoring_needs(self, scorer: Scorer, sample_bytes: int) -> Needs:
-        needs = self._needs(scorer.nbytes, sample_bytes)
+        needs = self._needs(int(scorer.nbytes * (1 + sum(SHARES))), sample_bytes)
         row_bytes = needs.row_bytes + 3 * scorer.users.dense[0].nbytes
         return replace(needs, row_bytes=row_bytes, row_work=scorer.users.dense.size)
 
@@ -167,32 +179,45 @@ def _read_embedding(embedding: Views, rows: slice) -> Queries:
 
 
 def _write_scores(scorer: Scorer, content: Views, scores: Rows, rows: slice) -> None:
-    scores[rows] = all_scores(_read_items(scorer, content, rows), scorer.users)
+    if isinstance(scores, np.ndarray):
+        all_scores(_read_items(scorer, content, rows), scorer.users, scores[rows])
+    else:
+        scores[rows] = all_scores(_read_items(scorer, content, rows), scorer.users)
 
 
 def _score_chunk(scorer: Scorer, content: Views, block_info: Any = None) -> np.ndarray:
     return all_scores(_read_items(scorer, content, slice(*block_info[None]["array-location"][0])), scorer.users)
 
 
-def _write_best_users(scorer: Scorer, content: Views, numbers: Rows, scores: Rows, rows: slice) -> None:
-    best = Best(rows.stop - rows.start, scores.shape[1], scores.dtype)
-    best.search(_read_items(scorer, content, rows), scorer.users)
+def _write_best_users(
+    scorer: Scorer, shortlists: Sequence[Shortlist], content: Views, numbers: Rows, scores: Rows, rows: slice
+) -> None:
+    best = find_best(_read_items(scorer, content, rows), scorer.users, shortlists, scores.shape[1])
     numbers[rows], scores[rows] = best.numbers, best.scores
 
 
 def _offer_items(
     read: Callable[[slice], Queries], users: Candidates, seen: Seen | None, rows: slice, best: Best
 ) -> None:
-    hidden = None
+    hidden_items = hidden_users = np.zeros(0, int)
     if seen is not None:
         pairs = to_scipy(read_edges(seen.pairs, rows, np.dtype(float)))
         pairs.resize(pairs.shape[0], pairs.shape[1] + 1)  # Column −1 is empty.
-        hidden = pairs[:, seen.columns]
+        hidden_items, hidden_users = pairs[:, seen.columns].nonzero()
     for tile, columns, scores in score_tiles(read(rows), users):
-        if hidden is not None:
-            scores[hidden[tile, columns].nonzero()] = -np.inf
-        best.offer(columns, scores.T, rows.start + tile.start)
+        in_tile = slice(*np.searchsorted(hidden_items, np.array([tile.start, tile.stop], hidden_items.dtype)))
+        here = in_tile.start + np.flatnonzero(
+            (columns.start <= hidden_users[in_tile]) & (hidden_users[in_tile] < columns.stop)
+        )
+        scores[hidden_items[here] - tile.start, hidden_users[here] - columns.start] = -np.inf
+        best.offer_columns(scores, numbers_in(columns), rows.start + numbers_in(tile))
 
 
 def _offer_similar(queries: Queries, embedding: Views, rows: slice, best: Best) -> None:
-    best.search(queries, Candidates(unit_rows(_read_embedding(embedding, rows).dense)), rows.start)
+    items = _read_embedding(embedding, rows).dense
+    if len(queries.dense) > items.shape[1]:
+        best.search(queries, Candidates(unit_rows(items)), numbers_in(rows))
+        return
+    # There are fewer scores to scale than values.
+    scores, lengths = all_scores(queries, Candidates(items)), np.sqrt(np.vecdot(items, items))
+    best.offer(scores / np.where(lengths > 0, lengths, 1), np.arange(len(scores)), numbers_in(rows))

@@ -23,7 +23,7 @@ _TUNING_ITEMS, _SOLVED_TOGETHER = 256, 32
 
 def popularity(holdout: Holdout) -> Recommender:
     """Rank users by their number of training items."""
-    return Recommender(partial(_repeat, holdout.user_counts.astype(float)), holdout.user_counts.nbytes, 0)
+    return Recommender(partial(_repeat, holdout.user_counts.astype(np.float32)), holdout.user_counts.nbytes, 0)
 
 
 def profile(holdout: Holdout) -> Recommender:
@@ -62,7 +62,10 @@ def ridge(holdout: Holdout) -> tuple[Recommender, dict[str, float | str]] | None
     if holdout.sizes["validation"]:
         items = holdout.part("validation", _TUNING_ITEMS)
         ndcg = cache(lambda settings: holdout.measure(recommender(*settings), items, 1)["ndcg"])
-        best = max(((penalty, "weighted") for penalty in RIDGE_PENALTIES), key=ndcg)
+        # Climb from the middle: small penalties take the solver many steps, and are seldom the best.
+        for _ in RIDGE_PENALTIES:
+            place = RIDGE_PENALTIES.index(best[0])
+            best = max(((penalty, "weighted") for penalty in RIDGE_PENALTIES[max(place - 1, 0) : place + 2]), key=ndcg)
         best = max(best, (best[0], "binary"), key=ndcg)
     return recommender(*best), {"penalty": best[0], "target": best[1]}
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dmvf import metrics
 from dmvf.algorithms.gathering import gather
 from dmvf.algorithms.graph import require_symmetric
-from dmvf.algorithms.ranking import TILE_BYTES, Best
+from dmvf.algorithms.ranking import TILE_BYTES, Best, numbers_in
 from dmvf.algorithms.survey import survey
 from dmvf.algorithms.tfidf import idf_of, weightings_of
 from dmvf.algorithms.weighting import Weighting, add_nonzero_counts
@@ -24,7 +25,8 @@ from dmvf.model_selection.splitting import PARTS
 from dmvf.storage.matrices import Matrix, from_scipy, to_scipy
 
 STREAMING = Needs(row_bytes=16, sample_bytes=16, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=16, weighted=True)
-_TILE_SCORES = 1 << 20
+# With fewer rows in a tile, reading the users' vectors would take longer than multiplying them.
+_TILE_SCORES, _LEAST_TILE_ROWS = 1 << 21, 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Recommender:
     nbytes: int  # what it holds
     work: int  # multiply-adds for one item
     temporary_bytes: int = 0
+    dtype: DTypeLike = np.float32  # of the scores
 
 
 class Holdout:
@@ -90,13 +93,11 @@ class Holdout:
             STREAMING,
             shared_bytes=recommender.nbytes,
             total_bytes=16 * n_users * min(n, n_items),
-            row_work=recommender.work + 500 * n_users,
-            temporary_bytes=recommender.temporary_bytes
-            + TILE_BYTES
-            + 48 * min(n_items * n_users, max(_TILE_SCORES, n_users)),
+            row_work=recommender.work + 50 * n_users,
+            temporary_bytes=recommender.temporary_bytes + TILE_BYTES + 24 * min(n_items, _tile_rows(n_users)) * n_users,
         )
         step = partial(_rank_block, recommender, self.ready(items, needs))
-        ndcg, best = self.engine.map_reduce(step, partial(_no_rankings, n_users, min(n, n_items)))
+        ndcg, best = self.engine.map_reduce(step, partial(_no_rankings, n_users, min(n, n_items), recommender.dtype))
         top = metrics.top_n_scores(best.numbers, items[-1])
         return {"ndcg": float(ndcg[0] / n_items), **{f"{name}@{n}": value for name, value in top.items()}}
 
@@ -121,13 +122,17 @@ def _take_columns(block: Block, columns: np.ndarray) -> Block:
     return from_scipy(to_scipy(block)[:, columns]) if isinstance(block, Csr) else block.take(columns, axis=1)
 
 
-def _no_rankings(n_users: int, n: int) -> tuple[np.ndarray, Best]:
-    return np.zeros(1), Best(n_users, n, np.float64)
+def _tile_rows(n_users: int) -> int:
+    return max(_TILE_SCORES // n_users, _LEAST_TILE_ROWS)
+
+
+def _no_rankings(n_users: int, n: int, dtype: DTypeLike) -> tuple[np.ndarray, Best]:
+    return np.zeros(1), Best(n_users, n, dtype)
 
 
 def _rank_block(recommender: Recommender, items: Views, rows: slice, total: tuple[np.ndarray, Best]) -> None:
     (ndcg, best), (*content, relevance) = total, items.read(rows)
-    for tile in slices(len(relevance), max(_TILE_SCORES // relevance.shape[1], 1)):
+    for tile in slices(len(relevance), _tile_rows(relevance.shape[1])):
         scores = recommender.score([block[tile] for block in content])
         ndcg += len(scores) * metrics.ndcg(scores, to_scipy(relevance[tile]))
-        best.offer(slice(None), scores.T.astype(np.float64, order="C"), rows.start + tile.start)
+        best.offer_columns(scores, np.arange(scores.shape[1]), rows.start + numbers_in(tile))

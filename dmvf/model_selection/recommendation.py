@@ -202,7 +202,7 @@ def _fit(model: LCE, holdout: Holdout, build_graph: Callable[[int], Matrix]) -> 
     graph = build_graph(model.n_neighbors) if holdout.graph is None and model.graph_weight > 0 else holdout.graph
     fitted = model._with(preprocess=None).fit(holdout.train[:-1], holdout.train[-1], graph)
     scorer = fitted._scorer()
-    return Recommender(partial(_score, scorer), scorer.nbytes, scorer.users.dense.size)
+    return Recommender(partial(_score, scorer), scorer.nbytes, scorer.users.dense.size, dtype=scorer.users.dense.dtype)
 
 
 def _score(scorer: Scorer, content: Sequence[Block]) -> np.ndarray:

@@ -4,6 +4,8 @@ import dask
 import numpy as np
 import pytest
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -11,6 +13,9 @@ import dmvf
 from dmvf.algorithms import approximate, neighbors
 from dmvf.datasets import make_clusters, make_items
 from dmvf.errors import InputError
+from dmvf.kernels.blocks import to_dense
+from dmvf.kernels.largest import keep_largest
+from dmvf.storage.matrices import from_scipy
 
 SMALL_BLOCKS = {"dmvf.block-rows": 61, "dmvf.in-memory": False}
 
@@ -23,6 +28,16 @@ def words(n_items):
 
 def points(n_items):
     return make_clusters(n_items, (12,), 30)[0][0]
+
+
+def measurements(n_items):
+    return np.exp(make_clusters(n_items, (24,), 30, noise=0.5)[0][0] / 3)
+
+
+def signed_words(n_items):
+    rows = words(n_items)
+    rows.data[rows.indices % 2 == 0] *= -1
+    return rows
 
 
 def plain_graph(rows, n):
@@ -52,7 +67,7 @@ def test_exact_graph(kind, config, monkeypatch):
         assert_array_equal(dmvf.neighbor_graph(views, 3, preprocess=None).toarray(), expected > 0)
 
 
-@pytest.mark.parametrize("make", [words, points])
+@pytest.mark.parametrize("make", [words, signed_words, points, measurements])
 def test_approximate_graph_finds_most_neighbours_whatever_the_blocks(make, small_parts):
     rows, settings = make(2500), {"weighted": True, "method": "approximate", "preprocess": None}
     graph, expected = dmvf.neighbor_graph(rows, 5, **settings).toarray(), plain_graph(rows, 5)
@@ -61,6 +76,25 @@ def test_approximate_graph_finds_most_neighbours_whatever_the_blocks(make, small
     assert (graph[expected > 0] > 0).mean() > 0.9
     with dask.config.set(SMALL_BLOCKS):
         assert_allclose(dmvf.neighbor_graph(rows, 5, **settings).toarray(), graph, atol=1e-5)
+
+
+def test_a_fit_compares_large_data_by_its_largest_values(monkeypatch):
+    monkeypatch.setattr(neighbors, "AUTO_EXACT_ROWS", 0)
+    rows, graphs, build = words(300).toarray(), [], neighbors.build_graph
+    monkeypatch.setattr(neighbors, "build_graph", lambda *args: graphs.append(build(*args)) or graphs[-1])
+    monkeypatch.setattr(approximate, "_ROUND_BYTES", 300 * 8 * 5)
+    monkeypatch.setattr(approximate, "_SHORTEST_ROW", 2)
+    dmvf.LCE(2, max_iter=1, preprocess=None).fit(rows)
+    np.put_along_axis(rows, np.argsort(-rows, axis=1)[:, 5:], 0, axis=1)
+    assert (graphs[0][:].toarray()[plain_graph(rows, 1) > 0] > 0).mean() > 0.99
+
+
+@given(st.integers(1, 40), st.sampled_from([np.float32, np.float64]), st.integers(0, 99))
+def test_rows_keep_their_largest_values_and_ties_go_to_the_first(n, dtype, seed):
+    rows = np.random.default_rng(seed).integers(-4, 5, (6, 50)).astype(dtype)
+    kept = to_dense(keep_largest(from_scipy(scipy.sparse.csr_array(rows)), n))
+    np.put_along_axis(rows, np.argsort(-abs(rows), axis=1, kind="stable")[:, n:], 0, axis=1)
+    assert_array_equal(kept, rows)
 
 
 def test_approximate_graph_is_the_same_for_dense_and_sparse_storage():

@@ -4,16 +4,18 @@ import dask
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics.pairwise import cosine_similarity
 
 import dmvf
-from dmvf.algorithms import ranking
+from dmvf.algorithms import ranking, shortlists
 from dmvf.datasets import make_items
 from dmvf.errors import InputError
 from dmvf.lce import serving
+from dmvf.storage.matrices import from_scipy
 
 CONTENT, INTERACTIONS = make_items(120, 400, 50, 4, words_per_item=10, users_per_item=4)
 NEW = make_items(45, 400, 50, 4, words_per_item=10, part=1)[0]
@@ -52,14 +54,45 @@ def assert_best(found, scores, n):
     assert all(len(set(row)) == n for row in numbers)
 
 
-@given(st.integers(1, 6), st.integers(1, 400), st.integers(1, 12), st.integers(0, 400), st.integers(0, 99))
-def test_lists_are_a_stable_sort_however_they_are_split(n_rows, n_columns, n, cut, seed):
+@given(
+    st.integers(1, 40), st.integers(1, 400), st.integers(1, 12), st.integers(1, 5), st.booleans(), st.integers(0, 99)
+)
+def test_lists_are_a_stable_sort_however_they_are_split(n_rows, n_columns, n, n_pieces, by_columns, seed):
     scores = np.random.default_rng(seed).integers(-5, 5, (n_rows, n_columns)).astype(float)
     left, right = (ranking.Best(n_rows, min(n, n_columns), float) for _ in range(2))
-    left.offer(slice(None), scores[:, :cut], 0)
-    right.offer(slice(None), scores[:, cut:], cut)
+    rows, numbers = np.arange(n_rows), np.random.default_rng(seed).permutation(n_columns)
+    for index, some in enumerate(map(np.sort, np.array_split(numbers, min(n_pieces, n_columns)))):
+        best = left if index % 3 == 2 else right
+        best.offer_columns(scores.T[some], rows, some) if by_columns else best.offer(scores[:, some], rows, some)
     right += left
     assert_array_equal(right.numbers, np.argsort(-scores, axis=1, kind="stable")[:, :n])
+
+
+@pytest.mark.parametrize("with_sparse", [False, True])
+def test_shortlists_change_no_list(with_sparse, monkeypatch):
+    monkeypatch.setattr(shortlists, "_FEWEST", 4)
+    random = np.random.default_rng(0)
+    users, items = random.normal(size=(3000, 5)) * random.pareto(2, (3000, 1)), random.normal(size=(200, 5))
+    items[0] = 0
+    words, profiles = (
+        scipy.sparse.random_array(shape, density=0.1, rng=random).tocsr() for shape in [(200, 9), (9, 3000)]
+    )
+    words, profiles = 30 * with_sparse * words, profiles
+    queries, candidates = ranking.Queries(items, from_scipy(words)), ranking.Candidates(users, from_scipy(profiles))
+    searched, search = [], ranking.Best.search
+    monkeypatch.setattr(
+        ranking.Best, "search", lambda s, q, *a, **k: searched.append(len(q.dense)) or search(s, q, *a, **k)
+    )
+    best = shortlists.find_best(queries, candidates, shortlists.make_shortlists(candidates), 2)
+    assert_array_equal(best.numbers, np.argsort(-(items @ users.T + words @ profiles), axis=1, kind="stable")[:, :2])
+    assert searched[0] > searched[1] > searched[2]
+
+
+def test_shortlists_are_made_again_after_another_fit(monkeypatch):
+    monkeypatch.setattr(shortlists, "_FEWEST", 4)
+    model = dmvf.LCE(6, max_iter=3, random_state=0)
+    for interactions in INTERACTIONS, INTERACTIONS[:, ::-1]:
+        assert_best(model.fit(CONTENT, interactions).recommend_users(NEW, 1), model.predict(NEW), 1)
 
 
 def test_best_users(model, any_pieces):

@@ -2,14 +2,14 @@ import dask
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 from sklearn.metrics import average_precision_score, ndcg_score
 from sklearn.preprocessing import normalize
 
 import dmvf
 from dmvf import metrics
-from dmvf.algorithms import neighbors
+from dmvf.algorithms import neighbors, shortlists
 from dmvf.errors import InputError
 from dmvf.model_selection import baselines, evaluate_lce, split_items, sweep_lce
 
@@ -125,3 +125,28 @@ def test_defaults_beat_the_baselines_on_movielens(real_data):
     assert lce["ndcg"] >= 0.495
     assert lce["recall@50"] >= 0.40
     assert all(lce[name] > other[name] for other in others for name in lce)
+
+
+def test_a_cluster_recommends_evaluates_and_sweeps_alike(request, monkeypatch):
+    monkeypatch.setattr(shortlists, "_FEWEST", 16)
+    monkeypatch.setattr(neighbors, "AUTO_EXACT_ROWS", 0)
+    model = dmvf.LCE(5, max_iter=2, random_state=0)
+    fitted = dmvf.LCE(**model.get_params()).fit(CONTENT, INTERACTIONS)
+
+    def results():
+        return [
+            fitted.recommend_users(CONTENT, 3)[1],
+            fitted.recommend_items(n=3, exclude=INTERACTIONS)[1],
+            fitted.similar_items([4, 150], n=3)[1],
+            evaluate_lce(model, CONTENT, INTERACTIONS, split={"train": TRAIN, "test": TEST})["scores"],
+            sweep_lce(model, CONTENT, INTERACTIONS, grid={"graph_weight": [0]})["results"][0]["scores"],
+        ]
+
+    *lists, evaluated, swept = results()
+    request.getfixturevalue("client")
+    with dask.config.set({"dmvf.block-rows": 100}):
+        *their_lists, their_evaluated, their_swept = results()
+    for found, expected in zip(their_lists, lists, strict=True):
+        assert_allclose(found, expected, atol=1e-6)
+    assert their_evaluated == {name: pytest.approx(scores, abs=1e-3) for name, scores in evaluated.items()}
+    assert their_swept == pytest.approx(swept, abs=1e-3)
