@@ -13,10 +13,14 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
 from dmvf.errors import InputError
+from dmvf.kernels.blocks import slices
+from dmvf.kernels.ranking import count_ahead
 
 MAX_DISTINCT_LABELS = 100_000
 MAX_TABLE_CELLS = 16_000_000  # classes × clusters; 128 MB of counts
 _SLICE_VALUES = 2**20
+# With more relevant users for each item, sorting all users is quicker than counting those ahead of each.
+_MOST_COUNTED = 300
 
 
 def clustering_scores(true_labels: Any, labels: Any) -> dict[str, float]:
@@ -57,17 +61,13 @@ def ndcg(scores: Any, relevance: Any) -> float:
     if len(shape) != 2 or shape != relevance_shape:
         raise InputError(f"scores and relevance must both be items × users; got shapes {shape} and {relevance_shape}.")
     n_items, n_users = shape
-    discounts = 1 / np.log2(np.maximum(np.arange(1, n_users + 1), 2))
-    ideal_gains = np.cumsum(discounts)
-    step = max(1, _SLICE_VALUES // n_users)
     total = 0.0
-    for start in range(0, n_items, step):
-        rows = slice(start, min(start + step, n_items))
-        relevant = _read_numbers(relevance, rows, "relevance") != 0
-        has_users = relevant.any(axis=1)
-        ranking = np.argsort(-_read_numbers(scores, rows, "scores")[has_users], axis=1, kind="stable")
-        hits = np.take_along_axis(relevant[has_users], ranking, axis=1)
-        total += np.sum(hits @ discounts / ideal_gains[hits.sum(axis=1) - 1])
+    for rows in slices(n_items, max(1, _SLICE_VALUES // n_users)):
+        items, users = _read_relevant(relevance, rows).nonzero()
+        counts = np.bincount(items)
+        ideal_gains = np.cumsum(_discounts(np.arange(counts.max(initial=0))))
+        gains = _discounts(_count_ahead(_read_numbers(scores, rows, "scores"), items, users))
+        total += np.sum(gains / ideal_gains[counts[items] - 1])
     return float(total / n_items)
 
 
@@ -86,13 +86,15 @@ def top_n_scores(recommended: Any, relevance: Any) -> dict[str, float]:
     if recommended.dtype.kind not in "iu" or recommended.max() >= shape[0]:
         raise InputError(f"recommended must hold row numbers of relevance, from 0 to {shape[0] - 1}.")
     hits, counts = np.zeros(recommended.shape, bool), np.zeros(shape[1], np.int64)
-    step = max(1, _SLICE_VALUES // shape[1])
-    for start in range(0, shape[0], step):
-        relevant = _read_numbers(relevance, slice(start, min(start + step, shape[0])), "relevance") != 0
-        counts += relevant.sum(axis=0)
-        users = np.flatnonzero(relevant.any(axis=0))
-        rows = recommended[users].astype(np.int64) - start
-        hits[users] |= (rows >= 0) & (rows < len(relevant)) & relevant[rows.clip(0, len(relevant) - 1), users[:, None]]
+    n_values = relevance.nnz if sparse.issparse(relevance) else getattr(relevance, "n_values", shape[0] * shape[1])
+    for rows in slices(shape[0], max(1, _SLICE_VALUES * shape[0] // max(n_values, 1))):
+        relevant = _read_relevant(relevance, rows)
+        counts += (found := np.bincount(relevant.indices, minlength=shape[1]))
+        users = np.flatnonzero(found)
+        items = recommended[users].astype(np.int64) - rows.start
+        lists, places = np.nonzero((items >= 0) & (items < relevant.shape[0]))
+        if len(lists):
+            hits[users[lists], places] = relevant[items[lists, places], users[lists]]
     if not counts.any():
         raise InputError("No user has a relevant item, so there is nothing to score. Hold out more items.")
     hits, counts, ranks = hits[counts > 0], counts[counts > 0], np.arange(1, hits.shape[1] + 1)
@@ -102,6 +104,21 @@ def top_n_scores(recommended: Any, relevance: Any) -> dict[str, float]:
         "recall": float(np.mean(hits.sum(axis=1) / counts)),
         "map": float(np.mean((hits * hits.cumsum(axis=1, dtype=np.int32)) @ (1 / ranks) / possible)),
     }
+
+
+def _discounts(n_ahead: np.ndarray) -> np.ndarray:
+    return 1 / np.log2(np.maximum(n_ahead + 1, 2))
+
+
+def _count_ahead(scores: np.ndarray, items: np.ndarray, users: np.ndarray) -> np.ndarray:
+    """Count the users that each item ranks before a given one."""
+    if len(items) > _MOST_COUNTED * len(scores):
+        ranks = np.empty(scores.shape, np.int32)
+        np.put_along_axis(ranks, np.argsort(-scores, axis=1, kind="stable"), np.arange(scores.shape[1]), axis=1)
+        return ranks[items, users]
+    counts = np.empty(len(items), np.int32)
+    count_ahead(scores, items, users, counts)
+    return counts
 
 
 def _accuracy(table: np.ndarray) -> float:
@@ -241,9 +258,22 @@ def _read(array: Any, rows: slice) -> np.ndarray:
 
 
 def _read_numbers(array: Any, rows: slice, name: str) -> np.ndarray:
-    block = _read(array, rows)
-    if block.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold real numbers; got dtype {block.dtype}.")
-    if np.isnan(block).any():
+    block = _checked(_read(array, rows), name)
+    return np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
+
+
+def _read_relevant(relevance: Any, rows: slice) -> sparse.csr_array:
+    if sparse.issparse(block := relevance[rows]):
+        block = sparse.csr_array(block, copy=True)
+        block.sum_duplicates()
+        _checked(block.data, "relevance")
+        return block != 0
+    return sparse.csr_array(_checked(np.asarray(block), "relevance") != 0)
+
+
+def _checked(values: np.ndarray, name: str) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers; got dtype {values.dtype}.")
+    if np.isnan(values.max(initial=0)):
         raise InputError(f"{name} has NaN values; replace them with numbers.")
-    return block.astype(np.float64, copy=False)
+    return values

@@ -155,6 +155,13 @@ def test_ndcg_matches_brute_force(scores, relevance):
     assert metrics.ndcg(scores, relevance) == pytest.approx(plain_ndcg(scores, relevance))
 
 
+@pytest.mark.parametrize("share", [0.05, 0.9], ids=["counted", "sorted"])
+def test_ndcg_of_many_users_with_ties(share):
+    random = np.random.default_rng(0)
+    scores, relevance = random.integers(50, size=(3, 500)), random.random((3, 500)) < share
+    assert metrics.ndcg(scores, relevance) == pytest.approx(plain_ndcg(scores, relevance))
+
+
 @pytest.mark.parametrize(
     ("scores", "relevance", "expected"),
     [
