@@ -20,12 +20,14 @@ class Summary:
 
     total: float = 0.0
     squares: float = 0.0
+    n_positive: int = 0
     digest: int = 0
 
     def add(self, name: str, block: Block, first_row: int, non_negative: bool, with_digest: bool) -> None:
-        total, squares = check_values(name, block, first_row, non_negative)
+        total, squares, n_positive = check_values(name, block, first_row, non_negative)
         self.total += total
         self.squares += squares
+        self.n_positive += n_positive
         self.digest += fingerprint(block, first_row) if with_digest else 0
 
     def identity(self, shape: tuple[int, ...]) -> str:
@@ -55,17 +57,17 @@ def read_checked(views: Views, rows: slice, non_negative: bool) -> list[Block]:
     return blocks
 
 
-def check_values(name: str, block: Block, first_row: int, non_negative: bool) -> tuple[float, float]:
-    """Return the block's sum and sum of squares, or raise an error that names its first bad value."""
+def check_values(name: str, block: Block, first_row: int, non_negative: bool) -> tuple[float, float, int]:
+    """Return the block's sum, sum of squares and count of positive values, or name its first bad value."""
     values = block.data if isinstance(block, Csr) else block.reshape(-1)
-    total, squares, n_negative = summarize(values)
+    total, squares, n_negative, n_positive = summarize(values)
     # Squares are summed over many rows, and must not overflow.
     largest = float(np.finfo(values.dtype).max) ** 0.5 / 1e6
     if squares <= largest**2 and not (non_negative and n_negative):
-        return total, squares
+        return total, squares, n_positive
     bad = ~(np.abs(values) <= largest) | (non_negative & (values < 0))
     if not bad.any():
-        return total, squares
+        return total, squares, n_positive
     entry = int(np.argmax(bad))
     if isinstance(block, Csr):
         row, column = int(np.searchsorted(block.indptr, entry, "right")) - 1, int(block.indices[entry])

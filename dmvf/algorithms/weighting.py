@@ -1,17 +1,21 @@
 """Weigh a view's values as its blocks are read, so that no weighted copy is stored. Zeros stay zeros."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from dmvf.engine.engine import Engine
 from dmvf.engine.views import Views
 from dmvf.kernels import weighting
-from dmvf.kernels.blocks import Block, Csr
+from dmvf.kernels.blocks import Block, Csr, slices
 
-DAMPINGS = ("none", "log1p", "1+log")
+_DAMPINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "log1p": np.log1p,
+    "1+log": lambda x: np.log(np.maximum(x, 1)) + np.minimum(x, 1),
+}
+_PART_VALUES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,10 @@ class Weighting:
 
     def apply(self, block: Block) -> Block:
         values = block.data if isinstance(block, Csr) else block
-        if self.damping == "log1p":
-            values = np.log1p(values)
-        elif self.damping == "1+log":
-            values = np.log(np.maximum(values, 1)) + np.minimum(values, 1)
-        out = np.empty_like(values) if self.damping == "none" else values
+        out = np.empty(values.shape, values.dtype)
+        if self.damping != "none":
+            _damp(self.damping, values, out)
+            values = out
         if isinstance(block, Csr):
             weighting.scale_sparse(values, block.indices, block.indptr, self.scales, self.unit_rows, out)
             return Csr(out, block.indices, block.indptr, block.n_columns)
@@ -58,6 +61,19 @@ def add_nonzero_counts(counts: np.ndarray, block: Block) -> None:
         weighting.count_sparse(counts, block.data, block.indices)
     else:
         weighting.count_dense(counts, block)
+
+
+def _damp(damping: str, values: np.ndarray, out: np.ndarray) -> None:
+    """Small counts, the usual values, are faster to look up than to take the logarithm of."""
+    values, out, table = values.reshape(-1), out.reshape(-1), _damped_counts(damping, values.dtype)
+    for part in slices(len(values), _PART_VALUES):
+        if not weighting.look_up(values[part], table, out[part]):
+            out[part] = _DAMPINGS[damping](values[part])
+
+
+@cache
+def _damped_counts(damping: str, dtype: np.dtype) -> np.ndarray:
+    return _DAMPINGS[damping](np.arange(1024, dtype=dtype))
 
 
 def _zero_counts(widths: Sequence[int]) -> tuple[np.ndarray, ...]:

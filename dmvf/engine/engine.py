@@ -2,20 +2,20 @@
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dmvf.engine.passes import Pass, ShippedPass, Step, Total, one_blas_thread, run_here, run_pass
+from dmvf.engine.passes import Pass, ShippedPass, Step, Total, one_blas_thread, run_here, run_on_cluster, run_on_threads
 from dmvf.engine.plan import Needs, Plan, make_plan
 from dmvf.engine.resources import active_client, find_resources
 from dmvf.engine.signals import raise_if_stopped
 from dmvf.engine.views import KeptViews, Views, require_same_ids, require_same_rows
 from dmvf.engine.workers import check_workers, list_workers
-from dmvf.kernels.blocks import Block, slices
+from dmvf.kernels.blocks import slices
 from dmvf.storage import files
 from dmvf.storage.chunks import ChunkedArray, rows_per_chunk
 from dmvf.storage.collections import as_dask_array, column_ids_of, is_dask
@@ -76,9 +76,9 @@ class Engine:
         """Return a matrix that the driver made, in a form that tasks can read."""
         return self._copy(matrix.name, matrix.stream()) if self._client else matrix
 
-    def keep(self, views: Views, rearrange: Callable[[Block], Any] | None = None) -> Views:
+    def keep(self, views: Views) -> Views:
         """Return views for repeated passes, which hold on to their blocks if the plan has room."""
-        return KeptViews(views, rearrange) if self.plan.keeps_blocks else views
+        return KeptViews(views) if self.plan.keeps_blocks else views
 
     def new_rows(self, row_shape: tuple[int, ...], dtype: DTypeLike) -> Rows:
         """Return a per-sample array for a pass to fill, block by block."""
@@ -118,18 +118,13 @@ class Engine:
         is_small = len(self.plan.spans) == 1
         return run_here(jobs, 1 if is_small else self.resources.driver_threads if self._client else self.plan.n_threads)
 
-    def _run(self, work: Pass | ShippedPass, spans: Sequence[slice]) -> Any:
+    def _run(self, work: Pass, spans: Sequence[slice]) -> Any:
         raise_if_stopped()
-        try:
-            if self._client:
-                assert isinstance(work, Pass)
-                work = ShippedPass(work, self.scratch)
-                return run_pass(work, spans, scheduler=self._client)
-            if len(spans) == 1:
-                return work.run(spans[0])
-            return run_pass(work, spans, scheduler="threads", num_workers=self.plan.n_threads)
-        finally:
-            work.close()
+        if self._client:
+            with closing(ShippedPass(work, self.scratch)) as shipped:
+                return run_on_cluster(shipped, spans, self._client)
+        with closing(work):
+            return work.run(spans[0]) if len(spans) == 1 else run_on_threads(work, spans, self.plan.n_threads)
 
     def _prepare(self, matrix: Matrix) -> Matrix:
         if matrix.name in self.plan.loaded:

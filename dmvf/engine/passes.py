@@ -2,7 +2,7 @@
 
 A pass is declared by a block step and a running total. `step(rows, total)` adds one block's share to `total`,
 which `zero()` makes. Totals are dataclasses, tuples, arrays and numbers, which are added, or lists, which are
-joined. Each pass is a graph of its own, so the scheduler keeps no lineage.
+joined. No pass's graph refers to another's, so the scheduler keeps no lineage.
 """
 
 import copy
@@ -31,6 +31,7 @@ Total = TypeVar("Total")
 Step = Callable[[slice, Total], object]
 # Larger arrays go through the store, not the scheduler.
 _INLINE_BYTES = 32 << 10
+_WORK_KEY = "dmvf-work"
 
 
 class Pass:
@@ -89,24 +90,15 @@ class ShippedPass:
             files.remove(self._folder)
 
 
-def run_pass(work: Pass | ShippedPass, spans: Sequence[slice], **scheduling: Any) -> Any:
-    import dask.array
+def run_on_threads(work: Pass, spans: Sequence[slice], n_threads: int) -> Any:
+    graph, key = _graph_for_threads(_heights(spans))
+    return dask.threaded.get({**graph, _WORK_KEY: work}, key, num_workers=n_threads).total
 
-    token = uuid.uuid4().hex
-    partial_totals = dask.array.map_blocks(
-        functools.partial(_run_span, work),
-        chunks=(tuple(span.stop - span.start for span in spans),),
-        meta=np.empty(0, object),
-        name=f"dmvf-blocks-{token}",
-    )
-    # A cluster may run a task twice, so there it must leave its inputs as they are.
-    add = add_totals if isinstance(work, Pass) else _add_copies
-    level, numbers = list(partial_totals.to_delayed(optimize_graph=False)), iter(range(len(spans)))
-    while len(level) > 1:
-        pairs = zip(level[::2], level[1::2], strict=False)
-        sums = [dask.delayed(add)(*pair, dask_key_name=(f"dmvf-sum-{token}", next(numbers))) for pair in pairs]
-        level = sums + level[2 * len(sums) :]
-    total = level[0].compute(optimize_graph=False, **scheduling).total
+
+def run_on_cluster(work: ShippedPass, spans: Sequence[slice], client: Any) -> Any:
+    # A cluster may run a task twice, so there a sum must leave its inputs as they are.
+    graph = _build_graph(_heights(spans), _add_copies, functools.partial(_run_span, work))
+    total = graph.compute(optimize_graph=False, scheduler=client).total
     if isinstance(total, DmvfError):
         raise total
     return total
@@ -150,6 +142,32 @@ def _size_of(total: Any) -> int:
     if dataclasses.is_dataclass(total):
         total = tuple(vars(total).values())
     return sum(map(_size_of, total)) if isinstance(total, tuple) else sizeof(total)
+
+
+def _heights(spans: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(span.stop - span.start for span in spans)
+
+
+@functools.lru_cache(8)
+def _graph_for_threads(heights: tuple[int, ...]) -> tuple[dict[Any, Any], Any]:
+    """Building a graph takes longer than a small pass, so passes share one, and differ in the value of one key."""
+    total = _build_graph(heights, add_totals, _run_span, dask.delayed(None, name=_WORK_KEY))
+    return dict(total.dask), total.key
+
+
+def _build_graph(heights: tuple[int, ...], add: Callable[..., Any], run: Callable[..., Any], *arguments: Any) -> Any:
+    import dask.array
+
+    token = uuid.uuid4().hex
+    partial_totals = dask.array.map_blocks(
+        run, *arguments, chunks=(heights,), meta=np.empty(0, object), name=f"dmvf-blocks-{token}"
+    )
+    level, numbers = list(partial_totals.to_delayed(optimize_graph=False)), iter(range(len(heights)))
+    while len(level) > 1:
+        pairs = zip(level[::2], level[1::2], strict=False)
+        sums = [dask.delayed(add)(*pair, dask_key_name=(f"dmvf-sum-{token}", next(numbers))) for pair in pairs]
+        level = sums + level[2 * len(sums) :]
+    return level[0]
 
 
 def _add_copies(left: Any, right: Any) -> Any:

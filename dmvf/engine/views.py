@@ -1,7 +1,7 @@
 """Several matrices about the same samples, read together block by block."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,16 +26,15 @@ class Views:
 class KeptViews(Views):
     """Views that fit in memory: each block is checked, converted and rearranged only once."""
 
-    def __init__(self, views: Views, rearrange: Callable[[Block], Any] | None) -> None:
+    def __init__(self, views: Views) -> None:
         super().__init__(views.matrices, views.dtype)
-        self._views, self._rearrange = views, rearrange
+        self._views = views
         self._blocks: dict[tuple[int, int], list[Any]] = {}
 
     def read(self, rows: slice) -> list[Any]:
         key = rows.start, rows.stop
         if key not in self._blocks:
-            blocks = self._views.read(rows)
-            self._blocks[key] = list(map(self._rearrange, blocks)) if self._rearrange else blocks
+            self._blocks[key] = self._views.read(rows)
         return self._blocks[key]
 
 

@@ -1,6 +1,6 @@
 """A block of rows in memory, dense or sparse, and the padded arrays that multiply it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,9 +93,9 @@ def slices(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def aligned_empty(n_bytes: int) -> np.ndarray:
+def aligned_empty(n_bytes: int, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
     """Allocate bytes that start on a cache line."""
-    memory = np.empty(n_bytes + CACHE_LINE, np.uint8)
+    memory = allocate(n_bytes + CACHE_LINE, np.uint8)
     start = -memory.__array_interface__["data"][0] % CACHE_LINE
     return memory[start : start + n_bytes]
 
@@ -105,16 +105,16 @@ def padded_width(n_columns: int, dtype: DTypeLike) -> int:
     return -(-n_columns // per_line) * per_line
 
 
-def padded_empty(n_rows: int, n_columns: int, dtype: DTypeLike) -> np.ndarray:
+def padded_empty(
+    n_rows: int, n_columns: int, dtype: DTypeLike, allocate: Callable[..., np.ndarray] = np.empty
+) -> np.ndarray:
     """Allocate rows that fill whole cache lines, which the sparse products load as vectors."""
     width = padded_width(n_columns, dtype)
-    return aligned_empty(n_rows * width * np.dtype(dtype).itemsize).view(dtype).reshape(n_rows, width)
+    return aligned_empty(n_rows * width * np.dtype(dtype).itemsize, allocate).view(dtype).reshape(n_rows, width)
 
 
 def padded_zeros(n_rows: int, n_columns: int, dtype: DTypeLike) -> np.ndarray:
-    zeros = padded_empty(n_rows, n_columns, dtype)
-    zeros.fill(0)
-    return zeros
+    return padded_empty(n_rows, n_columns, dtype, np.zeros)
 
 
 def padded_copy(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:

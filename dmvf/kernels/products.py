@@ -1,59 +1,38 @@
 """Products of a data block with dense factors. All factors and outputs are padded (see `padded_zeros`)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from dmvf.kernels import vectors
+from dmvf.kernels import sparse, vectors
 from dmvf.kernels.blocks import CACHE_LINE, Block, Csr
-from dmvf.kernels.jit import inlined, kernel
-
-# Entries between asking for a factor's row and using it: enough to hide a trip to main memory.
-_PREFETCH_AHEAD = 12
-
-
-@dataclass(frozen=True, slots=True)
-class Csc:
-    """A sparse block stored by columns. Products with it equal those with its `Csr` form bit for bit."""
-
-    transposed: Csr
+from dmvf.kernels.jit import kernel
+from dmvf.kernels.sparse import Bands
+from dmvf.kernels.sparse import transpose as transpose
 
 
-def by_columns_if_faster(block: Block) -> Block | Csc:
-    """Turn a wide sparse block, so that products jump about in its few rows' factors, which stay in cache.
-
-    Turning costs about as much as a product, so it pays only for blocks that are kept.
-    """
-    if not isinstance(block, Csr) or not len(block) < block.n_columns < len(block.data) // 2:
-        return block
-    return Csc(transpose(block))
-
-
-def transpose(block: Csr) -> Csr:
-    data, indices = np.empty_like(block.data), np.empty_like(block.indices)
-    indptr = np.zeros(block.n_columns + 2, np.int64)
-    _transpose(block.data, block.indices, block.indptr, data, indices, indptr)
-    return Csr(data, indices, indptr[:-1], len(block))
-
-
-def add_product(out: np.ndarray, block: Block | Csc, factor: np.ndarray, scale: float = 1.0) -> None:
+def add_product(out: np.ndarray, block: Block | Bands, factor: np.ndarray, scale: float = 1.0) -> None:
     """out += scale · block · factor"""
-    if isinstance(block, Csc):
-        _sparse_product(out, block.transposed, factor, scale, transposed=True)
+    if isinstance(block, Bands):
+        for columns, band in block.parts:
+            add_product(out, band, factor[columns], scale)
     elif isinstance(block, Csr):
-        _sparse_product(out, block, factor, scale, transposed=False)
+        _check_shapes(block, out, factor)
+        sparse.multiply(block, out, factor, scale, transposed=False)
     elif _suits_narrow_product(block, factor):
         _narrow_product(out, block, factor, scale)
     else:
         _add_scaled(out, block @ factor, out.dtype.type(scale))
 
 
-def add_transposed_product(out: np.ndarray, block: Block | Csc, factor: np.ndarray, scale: float = 1.0) -> None:
+def add_transposed_product(out: np.ndarray, block: Block | Bands, factor: np.ndarray, scale: float = 1.0) -> None:
     """out += scale · blockᵀ · factor"""
-    if isinstance(block, Csc):
-        add_product(out, block.transposed, factor, scale)
+    if isinstance(block, Bands):
+        for columns, band in block.parts:
+            add_transposed_product(out[columns], band, factor, scale)
+    elif isinstance(block, Csr):
+        _check_shapes(block, factor, out)
+        sparse.multiply(block, factor, out, scale, transposed=True)
     else:
-        add_product(out, Csc(block) if isinstance(block, Csr) else block.T, factor, scale)
+        add_product(out, block.T, factor, scale)
 
 
 def product(block: Block, factor: np.ndarray, out: np.ndarray) -> None:
@@ -95,69 +74,6 @@ def _narrow_product(out: np.ndarray, block: np.ndarray, factor: np.ndarray, scal
     _multiply_dense(block, factor, out.dtype.type(scale), out)
 
 
-def _sparse_product(out: np.ndarray, block: Csr, factor: np.ndarray, scale: float, transposed: bool) -> None:
-    by_row, by_column = (factor, out) if transposed else (out, factor)
-    _check_shapes(block, by_row, by_column)
-    _multiply(block.data, block.indices, block.indptr, by_row, by_column, out.dtype.type(scale), transposed)
-
-
-@inlined
-def _multiply_panel(
-    data: np.ndarray,
-    indices: np.ndarray,
-    entries: tuple[int, int],
-    by_row: np.ndarray,
-    by_column: np.ndarray,
-    scale: float,
-    transposed: bool,
-    row: int,
-    start: int,
-    lines: int,
-) -> None:
-    """Handle one sparse row for `lines` cache lines of the factors, which stay in registers."""
-    last = len(indices) - 1
-    held = vectors.load(by_row, row, start, lines)
-    for entry in range(entries[0], entries[1]):
-        vectors.prefetch(by_column, indices[np.uint64(min(entry + _PREFETCH_AHEAD, last))], start, lines)
-        column, value = indices[np.uint64(entry)], scale * data[np.uint64(entry)]
-        other = vectors.load(by_column, column, start, lines)
-        if transposed:
-            vectors.store(by_column, column, start, vectors.add_scaled(other, value, held))
-        else:
-            held = vectors.add_scaled(held, value, other)
-    if not transposed:
-        vectors.store(by_row, row, start, held)
-
-
-@kernel
-def _multiply(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    by_row: np.ndarray,
-    by_column: np.ndarray,
-    scale: float,
-    transposed: bool,
-) -> None:
-    # Panels of fixed widths cover any rank, so that a new rank compiles nothing.
-    line = CACHE_LINE // data.itemsize
-    width = by_row.shape[1]
-    for row in range(len(indptr) - 1):
-        entries = indptr[row], indptr[row + 1]
-        if entries[0] == entries[1]:
-            continue
-        for start in range(0, width, 4 * line):
-            lines = (width - start) // line
-            if lines >= 4:
-                _multiply_panel(data, indices, entries, by_row, by_column, scale, transposed, row, start, 4)
-            elif lines == 3:
-                _multiply_panel(data, indices, entries, by_row, by_column, scale, transposed, row, start, 3)
-            elif lines == 2:
-                _multiply_panel(data, indices, entries, by_row, by_column, scale, transposed, row, start, 2)
-            else:
-                _multiply_panel(data, indices, entries, by_row, by_column, scale, transposed, row, start, 1)
-
-
 @kernel
 def _multiply_dense(block: np.ndarray, factor: np.ndarray, scale: float, out: np.ndarray) -> None:
     """Six rows by one cache line at a time: as many sums as AVX2's registers hold."""
@@ -183,25 +99,3 @@ def _add_scaled(out: np.ndarray, addend: np.ndarray, scale: float) -> None:
     for row in range(out.shape[0]):
         for column in range(out.shape[1]):
             out[row, column] += scale * addend[row, column]
-
-
-@kernel
-def _transpose(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    new_data: np.ndarray,
-    new_indices: np.ndarray,
-    cursors: np.ndarray,
-) -> None:
-    """Counting sort by column. `cursors[:-1]` ends up as the new offsets."""
-    for column in indices:
-        cursors[column + 2] += 1
-    for column in range(2, len(cursors)):
-        cursors[column] += cursors[column - 1]
-    for row in range(len(indptr) - 1):
-        for entry in range(indptr[row], indptr[row + 1]):
-            place = cursors[indices[entry] + 1]
-            cursors[indices[entry] + 1] = place + 1
-            new_data[place] = data[entry]
-            new_indices[place] = row

@@ -6,24 +6,25 @@ from dmvf.kernels.blocks import Block, Csr, offsets_of
 from dmvf.kernels.jit import inlined, kernel
 
 
-@inlined
-def _to_unit_length(row: np.ndarray) -> None:
-    squares = 0.0
-    for j in range(len(row)):
-        squares += np.float64(row[j]) * np.float64(row[j])
-    if squares > 0:
-        scale = 1 / np.sqrt(squares)
-        for j in range(len(row)):
-            row[j] *= scale
+@kernel
+def look_up(values: np.ndarray, table: np.ndarray, out: np.ndarray) -> bool:
+    """Write `table[values]`, and tell whether every value was a place in the table. """
+    n_others, last, zero = 0, values.dtype.type(len(table) - 1), values.dtype.type(0)
+    for i in range(len(values)):
+        place = np.int32(values[i] if (values[i] > zero) & (values[i] <= last) else zero)
+        n_others += values.dtype.type(place) != values[i]
+        out[i] = table[np.uint32(place)]
+    return n_others == 0
 
 
 @kernel
 def scale_dense(values: np.ndarray, scales: np.ndarray, unit_rows: bool, out: np.ndarray) -> None:
+    flat = out.reshape(-1)
     for row in range(len(values)):
         for j in range(len(scales)):
             out[row, j] = values[row, j] * scales[j]
         if unit_rows:
-            _to_unit_length(out[row])
+            _to_unit_length(flat, row * len(scales), (row + 1) * len(scales))
 
 
 @kernel
@@ -34,7 +35,17 @@ def scale_sparse(
         out[entry] = values[entry] * scales[np.uint32(indices[entry])]
     if unit_rows:
         for row in range(len(indptr) - 1):
-            _to_unit_length(out[indptr[row] : indptr[row + 1]])
+            _to_unit_length(out, indptr[row], indptr[row + 1])
+
+
+@kernel
+def _to_unit_length(values: np.ndarray, start: int, stop: int) -> None:
+    squares = 0.0
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        squares += np.float64(values[entry]) * np.float64(values[entry])
+    scale = 1 / np.sqrt(squares) if squares > 0 else 1.0
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        values[entry] *= scale
 
 
 @kernel

@@ -4,7 +4,7 @@ All views' components are kept as one padded array, Hᵀ, with a row for each fe
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,26 @@ import numpy as np
 
 from dmvf.engine.engine import Rows
 from dmvf.engine.views import Views
-from dmvf.kernels.blocks import padded_copy, padded_empty, padded_zeros, slices
+from dmvf.kernels.blocks import padded_copy, padded_empty, padded_width, padded_zeros, slices
 from dmvf.kernels.hashing import uniform_rows
-from dmvf.kernels.nonnegative import coordinate_step, multiplicative_step
+from dmvf.kernels.nonnegative import multiplicative_step
 from dmvf.kernels.products import add_product, add_transposed_product, inner_product
+from dmvf.kernels.sparse import in_bands_if_faster
 
-STEPS = {"mu": multiplicative_step, "cd": coordinate_step}
+# Takes a factor's rows, their targets, a Gram matrix and their ridges, and writes the new rows.
+Step = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray], None]
 _TILE_VALUES = 1 << 16
+
+
+class BandedViews(Views):
+    """Views in the form that multiplies fastest. A sparse block is a copy: plan with `Needs(weighted=True)`."""
+
+    def __init__(self, views: Views, rank: int) -> None:
+        super().__init__(views.matrices, views.dtype)
+        self._views, self._row_bytes = views, padded_width(rank, views.dtype) * views.dtype.itemsize
+
+    def read(self, rows: slice) -> list[Any]:
+        return [in_bands_if_faster(block, self._row_bytes) for block in self._views.read(rows)]
 
 
 @dataclass(frozen=True)
@@ -88,7 +101,7 @@ def measure_block(problem: Problem, embedding: Rows, rows: slice, moments: Momen
 
 def update_components(
     problem: Problem,
-    solver: str,
+    step: Step,
     old: np.ndarray,
     moments: Moments,
     weight: float,
@@ -98,13 +111,13 @@ def update_components(
     """Update some of one view's rows of Hᵀ, and return their Gram matrix."""
     gram = (weight * moments.gram).astype(new.dtype)
     ridge = np.full(features.stop - features.start, problem.regularization, new.dtype)
-    _step(solver, old[features], moments.projections[features], gram, ridge, new[features])
+    _step(step, old[features], moments.projections[features], gram, ridge, new[features])
     return gram_of(new[features], problem.rank)
 
 
 def update_block(
     problem: Problem,
-    solver: str,
+    step: Step,
     components: Components,
     embedding: Rows,
     neighbourhood: Neighbourhood | None,
@@ -124,23 +137,23 @@ def update_block(
         target, degrees = beta * neighbourhood.sums[rows], beta * neighbourhood.degrees[rows]
         target += projection[:, : problem.rank]
         ridge += degrees
-        if solver == "cd":
+        if step is not multiplicative_step:
             # All rows move at once, so minimise a bound on the graph term that separates by row: L ⪯ 2D.
             target += degrees[:, None] * old
             ridge += degrees
 
     new = padded_empty(len(old), problem.rank, old.dtype)
-    _step(solver, old, target, components.gram.astype(old.dtype), ridge, new)
+    _step(step, old, target, components.gram.astype(old.dtype), ridge, new)
     new_embedding[rows] = new[:, : problem.rank]
     moments.agreement += inner_product(new, projection)
     _add_moments(problem, blocks, new, moments)
 
 
 def _step(
-    solver: str, old: np.ndarray, target: np.ndarray, gram: np.ndarray, ridge: np.ndarray, new: np.ndarray
+    step: Step, old: np.ndarray, target: np.ndarray, gram: np.ndarray, ridge: np.ndarray, new: np.ndarray
 ) -> None:
     for tile in tiles_of(new):
-        STEPS[solver](old[tile], target[tile], gram, ridge[tile], new[tile])
+        step(old[tile], target[tile], gram, ridge[tile], new[tile])
 
 
 def _add_moments(problem: Problem, blocks: Sequence[Any], embedding: np.ndarray, moments: Moments) -> None:

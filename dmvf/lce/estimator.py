@@ -16,12 +16,11 @@ from dmvf.algorithms.tfidf import learn_idf, weigh
 from dmvf.engine.engine import Engine
 from dmvf.engine.plan import Plan
 from dmvf.engine.views import Views, is_several
-from dmvf.kernels.products import by_columns_if_faster
 from dmvf.lce.blending import learn_scorer, with_blending
-from dmvf.lce.blocks import STEPS, Problem, column_ranges
+from dmvf.lce.blocks import BandedViews, Problem, column_ranges
 from dmvf.lce.inputs import Inputs, open_inputs, open_start
 from dmvf.lce.recommender import Recommender
-from dmvf.lce.solver import MIN_ITERATIONS, Solver, fit_needs
+from dmvf.lce.solver import MIN_ITERATIONS, SOLVERS, Solver, fit_needs
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.files import Location
 from dmvf.storage.matrices import Matrix
@@ -197,7 +196,7 @@ class LCE(Recommender):
         require_number("content_weight", self.content_weight, 0, 1)
         for name in ("graph_weight", "regularization", "atol"):
             require_number(name, getattr(self, name))
-        require_choice("solver", self.solver, STEPS)
+        require_choice("solver", self.solver, SOLVERS)
         require_choice("scoring", self.scoring, ["auto", "clipped"])
 
     def _plan(self, engine: Engine, content: Any, interactions: Any, graph: Any) -> Inputs:
@@ -206,7 +205,7 @@ class LCE(Recommender):
         n_given = None if inputs.graph is None else inputs.graph.n_values
         n_edges = 2 * n_items * min(self.n_neighbors, n_items) if builds_graph else n_given
         needs = fit_needs(inputs.views, int(self.n_components), inputs.dtype, n_edges)
-        needs = replace(needs, weighted=self.preprocess is not None)
+        needs = replace(needs, weighted=self.preprocess is not None or any(view.is_sparse for view in inputs.views))
         if builds_graph:
             needs = neighbors.with_search(needs, inputs.content, self.n_neighbors)
         if interactions is not None and self.scoring == "auto":
@@ -242,5 +241,5 @@ class LCE(Recommender):
     def _problem(self, engine: Engine, data: Views, inputs: Inputs) -> Problem:
         alpha, n_content = float(self.content_weight), inputs.n_content
         weights = [1.0] * n_content if len(data.widths) == n_content else [*[alpha] * n_content, 1 - alpha]
-        kept = engine.keep(data, by_columns_if_faster)
+        kept = engine.keep(BandedViews(data, int(self.n_components)))
         return Problem(kept, weights, int(self.n_components), float(self.graph_weight), float(self.regularization))

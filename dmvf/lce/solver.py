@@ -14,15 +14,18 @@ from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.plan import Needs
 from dmvf.kernels.blocks import padded_empty, padded_width, padded_zeros, slices
 from dmvf.kernels.hashing import uniform_rows
+from dmvf.kernels.nonnegative import coordinate_step, multiplicative_step
 from dmvf.lce import blocks
-from dmvf.lce.blocks import Components, Moments, Neighbourhood, Problem
+from dmvf.lce.blocks import Components, Moments, Neighbourhood, Problem, Step
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.matrices import Matrix
 
+SOLVERS = ("mu", "cd")
 # From a rough start, coordinate descent sets whole components to zero for good; multiplicative steps cannot.
 WARM_UP_ITERATIONS = 1
 # A random start is near a saddle point, where the objective hardly moves for the first few steps.
 MIN_ITERATIONS = {"mu": 2, "cd": 8}
+_MAX_SWEEPS = 8
 _JOB_VALUES = 1 << 19
 
 
@@ -46,13 +49,14 @@ class Solver:
 
     def iterate(self, state: State, n_done: int) -> tuple[State, float]:
         """Update the components, then the embedding, reading the data once."""
-        problem, method = self.problem, self.method if n_done >= WARM_UP_ITERATIONS else "mu"
-        components = self._update_components(state, method)
+        problem = self.problem
+        components = self._update_components(state, n_done)
         embedding = self.engine.new_rows((problem.rank,), problem.data.dtype)
-        step = partial(
-            blocks.update_block, problem, method, components, state.embedding, state.neighbourhood, embedding
+        step = self._choose_step(n_done, sum(summary.n_positive for summary in self.summaries), len(embedding))
+        update = partial(
+            blocks.update_block, problem, step, components, state.embedding, state.neighbourhood, embedding
         )
-        moments = self.engine.map_reduce(step, partial(Moments.zeros, problem))
+        moments = self.engine.map_reduce(update, partial(Moments.zeros, problem))
         neighbourhood, roughness = self._apply_graph(embedding)
 
         data_norm = sum(w * summary.squares for w, summary in zip(problem.weights, self.summaries, strict=True))
@@ -107,13 +111,22 @@ class Solver:
         sums, roughness = self.laplacian.apply(embedding)
         return Neighbourhood(self.laplacian.degrees, sums), roughness
 
-    def _update_components(self, state: State, method: str) -> Components:
+    def _choose_step(self, n_done: int, n_values: int, n_rows: int) -> Step:
+        """Return the step for `n_rows` rows of a factor, whose targets sum over `n_values` of the data."""
+        if self.method == "mu" or n_done < WARM_UP_ITERATIONS:
+            return multiplicative_step
+        # The more a product with the data costs beside a sweep, the more sweeps it is worth.
+        n_sweeps = math.isqrt(n_values // (n_rows * self.problem.rank))
+        return partial(coordinate_step, n_sweeps=min(max(n_sweeps, 1), _MAX_SWEEPS))
+
+    def _update_components(self, state: State, n_done: int) -> Components:
         problem = self.problem
         new = padded_empty(len(state.components), problem.rank, problem.data.dtype)
-        update = partial(blocks.update_components, problem, method, state.components, state.moments)
         weights, jobs = [], []
-        for weight, columns in zip(problem.weights, problem.columns, strict=True):
+        for weight, columns, summary in zip(problem.weights, problem.columns, self.summaries, strict=True):
             width = columns.stop - columns.start
+            step = self._choose_step(n_done, summary.n_positive, width)
+            update = partial(blocks.update_components, problem, step, state.components, state.moments)
             # Few enough jobs that their Gram matrices take less room than the components.
             n_jobs = min(math.ceil(width * problem.rank / _JOB_VALUES), max(width // (2 * problem.rank), 1))
             for part in slices(width, -(-width // n_jobs)):

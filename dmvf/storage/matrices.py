@@ -150,13 +150,15 @@ class SparseMatrix(Matrix):
         offsets = self._offsets(rows)
         entries = slice(int(offsets[0]), int(offsets[-1]))
         data, indices, indptr = self.arrays[0][entries], self.arrays[1][entries], offsets - offsets[0]
-        if len(indices) and not 0 <= indices.min() <= indices.max() < self.shape[1]:
-            entry = np.argmax((indices < 0) | (indices >= self.shape[1]))
+        block = Csr(data, np.ascontiguousarray(indices, np.int32), indptr, self.shape[1])
+        # Narrowing could turn a wrong index into a right one.
+        is_intact = indices.dtype == np.int32 or np.array_equal(indices, block.indices)
+        if is_intact and is_canonical(block.indices, indptr, self.shape[1]):
+            return block
+        if (outside := (indices < 0) | (indices >= self.shape[1])).any():
+            entry = np.argmax(outside)
             row = rows.start + np.searchsorted(indptr, entry, "right") - 1
             raise self._invalid(f"row {row} has column index {indices[entry]}, outside 0 to {self.shape[1] - 1}")
-        block = Csr(data, np.ascontiguousarray(indices, np.int32), indptr, self.shape[1])
-        if is_canonical(block.indices, indptr):
-            return block
         # Repeated entries add up, as in SciPy.
         repaired = to_scipy(block).copy()
         repaired.sum_duplicates()

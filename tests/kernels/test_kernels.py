@@ -8,7 +8,8 @@ from dmvf.kernels.blocks import padded_copy, stack, take, to_dense
 from dmvf.kernels.checks import is_canonical
 from dmvf.kernels.hashing import fingerprint, uniform_rows
 from dmvf.kernels.nonnegative import coordinate_step
-from dmvf.kernels.products import Csc, add_product, add_transposed_product, transpose
+from dmvf.kernels.products import add_product, add_transposed_product
+from dmvf.kernels.sparse import in_bands, transpose
 from dmvf.storage.matrices import from_scipy
 
 sizes, dtypes = st.integers(1, 40), st.sampled_from([np.float32, np.float64])
@@ -26,28 +27,37 @@ def test_products_equal_numpy(n_rows, n_columns, rank, dtype):
     random = np.random.default_rng(rank)
     left, right = (padded_copy(random.random((n, rank)), dtype) for n in (n_rows, n_columns))
     results = []
-    for block in dense, sparse, Csc(transpose(sparse)):
+    for block in dense, sparse, in_bands(sparse, 1 + rank % 7):
         results.append((left.copy(), right.copy()))
         add_product(results[-1][0], block, right, 0.3)
         add_transposed_product(results[-1][1], block, left, 0.3)
         assert_allclose(results[-1][0], left + 0.3 * dense @ right, rtol=1e-5)
         assert_allclose(results[-1][1], right + 0.3 * dense.T @ left, rtol=1e-5)
-    # Whether blocks are kept by columns depends on free memory, so it must not change a bit.
+    # A fit that is resumed in other blocks has other bands, which must not change a bit.
     for by_rows, by_columns in zip(results[1], results[2], strict=True):
         assert_array_equal(by_rows, by_columns)
 
 
-@given(st.integers(1, 150), st.integers(1, 12))
-def test_coordinate_step_equals_one_entry_at_a_time(n_rows, rank):
+@given(st.integers(1, 150), st.integers(1, 12), st.integers(1, 3))
+def test_coordinate_step_equals_one_entry_at_a_time(n_rows, rank, n_sweeps):
     random = np.random.default_rng([n_rows, rank])
     factor, target, ridge = random.random((n_rows, rank)), 5 * random.random((n_rows, rank)), random.random(n_rows)
     root = random.random((rank, rank))
     gram, out = root @ root.T, np.full((n_rows, rank + 3), np.nan)
-    coordinate_step(factor, target, gram, ridge, out)
-    for j in range(rank):
-        slope = factor @ gram[j] + ridge * factor[:, j] - target[:, j]
-        factor[:, j] = np.maximum(factor[:, j] - slope / (gram[j, j] + ridge), 0)
-    assert_allclose(out, np.pad(factor, ((0, 0), (0, 3))), atol=1e-12)
+    coordinate_step(factor, target, gram, ridge, out, n_sweeps)
+
+    def loss(w):
+        return ((w @ gram + ridge[:, None] * w - 2 * target) * w).sum(axis=1)
+
+    new = factor.copy()
+    for j in list(range(rank)) * n_sweeps:
+        slope = new @ gram[j] + ridge * new[:, j] - target[:, j]
+        new[:, j] = np.maximum(new[:, j] - (1.6 if n_sweeps == 1 else 1) * slope / (gram[j, j] + ridge), 0)
+    if n_sweeps > 1:
+        further = np.maximum(factor + 1.6 * (new - factor), 0)
+        new = np.where((loss(further) < loss(factor))[:, None], further, new)
+    assert_allclose(out, np.pad(new, ((0, 0), (0, 3))), atol=1e-12)
+    assert (loss(out[:, :rank]) <= loss(factor)).all()
 
 
 @given(sizes, sizes, st.data())
@@ -56,12 +66,13 @@ def test_sparse_blocks_slice_take_and_stack(n_rows, n_columns, data):
     cut, rows = data.draw(st.integers(0, n_rows)), np.array(data.draw(st.lists(st.integers(0, n_rows - 1))), int)
     assert_array_equal(to_dense(stack([sparse[cut:], sparse[:cut]])), np.roll(dense, -cut, axis=0))
     assert_array_equal(to_dense(take(sparse, rows)), dense[rows])
+    assert_array_equal(to_dense(transpose(sparse)), dense.T)
 
 
-@given(st.lists(st.lists(st.integers(0, 5), max_size=3), min_size=1, max_size=5))
+@given(st.lists(st.lists(st.integers(-1, 5), max_size=3), min_size=1, max_size=5))
 def test_is_canonical(rows):
     indices, indptr = np.array([j for row in rows for j in row], np.int32), np.cumsum([0, *map(len, rows)])
-    assert is_canonical(indices, indptr) == all(row == sorted(set(row)) for row in rows)
+    assert is_canonical(indices, indptr, 5) == all(row == sorted(set(row) & set(range(5))) for row in rows)
 
 
 def test_random_rows_are_uniform_and_do_not_depend_on_the_split():
