@@ -142,7 +142,9 @@ def test_a_zarr_arrays_own_secret_stays_out_of_the_tasks(s3, client, monkeypatch
     array = zarr.create_array(f"{s3}/x", data=lce_case()[0], storage_options=keys)
     assert keys["secret"].encode() in pickle.dumps(array)
     sent, run_on_cluster = [], engine.run_on_cluster
-    monkeypatch.setattr(engine, "run_on_cluster", lambda work, *a, **k: (sent.append(work), run_on_cluster(work, *a, **k))[1])
+    monkeypatch.setattr(
+        engine, "run_on_cluster", lambda work, *a, **k: (sent.append(work), run_on_cluster(work, *a, **k))[1]
+    )
     dmvf.DeepMVC(2, max_iter=2).fit(array)
     assert len(sent) > 2
     assert keys["secret"].encode() not in pickle.dumps(sent)

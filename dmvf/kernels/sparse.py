@@ -54,7 +54,7 @@ def transpose(block: Csr) -> Csr:
 def multiply(block: Csr, by_row: np.ndarray, by_column: np.ndarray, scale: float, transposed: bool) -> None:
     """by_row += scale · block · by_column, or, if transposed, by_column += scale · blockᵀ · by_row"""
     line, width, start = CACHE_LINE // by_row.itemsize, by_row.shape[1], 0
-    while start < width:
+    while start < width and len(block.data):
         lines = next(lines for lines in _PANEL_LINES if start + lines * line <= width)
         run = _panel_kernel(lines, transposed)
         run(block.data, block.indices, block.indptr, by_row, by_column, start, by_row.dtype.type(scale))
@@ -76,6 +76,8 @@ def _panel_kernel(lines: int, transposed: bool) -> Callable[..., None]:
         scale: float,
     ) -> None:
         last = len(indices) - 1
+        # Columns are read early: some processors hold a load back until they know where earlier stores go.
+        following, after_that = indices[0], indices[min(1, last)]
         for row in range(len(indptr) - 1):
             vectors.prefetch(by_row, min(row + _PREFETCH_ROWS, len(by_row) - 1), start, lines)
             if indptr[row] == indptr[row + 1]:
@@ -83,7 +85,8 @@ def _panel_kernel(lines: int, transposed: bool) -> Callable[..., None]:
             held = vectors.load(by_row, row, start, lines)
             for entry in range(indptr[row], indptr[row + 1]):
                 vectors.prefetch(by_column, indices[np.uint64(min(entry + _PREFETCH_ENTRIES, last))], start, lines)
-                column, value = indices[np.uint64(entry)], scale * data[np.uint64(entry)]
+                column, value = following, scale * data[np.uint64(entry)]
+                following, after_that = after_that, indices[np.uint64(min(entry + 2, last))]
                 other = vectors.load(by_column, column, start, lines)
                 if transposed:
                     vectors.store(by_column, column, start, vectors.add_scaled(other, value, held))

@@ -8,7 +8,7 @@ from dmvf.kernels.jit import inlined, kernel
 
 @kernel
 def look_up(values: np.ndarray, table: np.ndarray, out: np.ndarray) -> bool:
-    """Write `table[values]`, and tell whether every value was a place in the table. """
+    """Write `table[values]`, and tell whether every value was a place in the table."""
     n_others, last, zero = 0, values.dtype.type(len(table) - 1), values.dtype.type(0)
     for i in range(len(values)):
         place = np.int32(values[i] if (values[i] > zero) & (values[i] <= last) else zero)
