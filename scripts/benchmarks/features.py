@@ -20,6 +20,8 @@ from benchmarks.harness import Setting, apart, seconds
 _CLUSTER = {"kind": "local", "threads": 1}
 _FIT = {"max_iter": 20, "tol": 0, "random_state": 0}
 _RANK, _N_CLUSTERS, _N_NEW = 50, 10, 1000
+# Each of these starts and stops its own cluster, so a few show that cost.
+_WITH_CLUSTER = ("fit LCE", "recommend users", "fit DeepMVC")
 Inputs = dict[str, Any]
 Times = dict[str, float]
 
@@ -104,7 +106,7 @@ def _jobs(stores: Inputs, in_memory: bool, folder: str) -> dict[str, Callable[[]
 
 
 def _as_commands(setting: Setting, stores: Inputs, on_cluster: bool) -> Times:
-    fit = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in _FIT.items())
+    fit = "--quiet " + " ".join(f"--{name.replace('_', '-')} {value}" for name, value in _FIT.items())
     lce = f"lce --content {{content}} --interactions {{interactions}} --n-components {_RANK} {fit}"
     views, table = "--view {a} --view {b}", "-o table.parquet --overwrite"
     commands = {
@@ -119,12 +121,10 @@ def _as_commands(setting: Setting, stores: Inputs, on_cluster: bool) -> Times:
         "transform, DeepMVC": f"transform mvc {views} {table}",
         "predict, DeepMVC": f"predict mvc {views} {table}",
         "evaluate DeepMVC": f"evaluate deepmvc {views} --labels {{labels}} {fit}",
+        "convert": "convert {content} -o copy",
     }
-    commands = {
-        feature: f"{text} --quiet" + " --cluster cluster.yaml" * on_cluster for feature, text in commands.items()
-    }
-    if not on_cluster:
-        commands["convert"] = "convert {content} -o copy"
+    if on_cluster:
+        commands = {feature: f"{commands[feature]} --cluster cluster.yaml" for feature in _WITH_CLUSTER}
     with tempfile.TemporaryDirectory(dir=setting.folder) as folder:
         Path(folder, "cluster.yaml").write_text(yaml.dump(_CLUSTER))
 
