@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from dmvf import datasets as datasets
     from dmvf import errors as errors
     from dmvf import metrics as metrics
+    from dmvf import model_selection as model_selection
+    from dmvf import report as report
+    from dmvf.algorithms.neighbors import neighbor_graph as neighbor_graph
     from dmvf.deepmvc.estimator import DeepMVC as DeepMVC
     from dmvf.engine.cluster import connect as connect
     from dmvf.engine.signals import exit_on_sigterm as exit_on_sigterm

@@ -10,6 +10,8 @@ import numpy as np
 from dmvf import __version__
 from dmvf.algorithms.iteration import Outcome, Solver, State, Stopping, minimize
 from dmvf.algorithms.parameters import (
+    LOCATIONS,
+    RUN_SETTINGS,
     Parameters,
     draw_seed,
     dtype_name,
@@ -26,14 +28,9 @@ from dmvf.errors import InputError
 from dmvf.storage import claims, files
 from dmvf.storage.bundles import write_bundle
 from dmvf.storage.checkpoints import Checkpoint
-from dmvf.storage.ids import detach_ids, first_difference
+from dmvf.storage.ids import detach_ids, first_difference, row_ids_of
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.publishing import publish
-
-# Places on the machine that ran the fit. They are not saved with a model.
-_LOCATIONS = ("work_dir", "checkpoint")
-# A fit may be resumed with other values of these.
-_RUN_SETTINGS = (*_LOCATIONS, "max_memory", "n_jobs", "verbose", "max_iter")
 
 
 class Estimator(Parameters):
@@ -160,7 +157,8 @@ class Estimator(Parameters):
         """`inputs` identifies each matrix by its contents."""
         if self.checkpoint is None:
             return None
-        parameters = {name: value for name, value in self._plain_parameters().items() if name not in _RUN_SETTINGS}
+        may_change = (*RUN_SETTINGS, "max_iter")
+        parameters = {name: value for name, value in self._plain_parameters().items() if name not in may_change}
         job = {"method": self._method(), **parameters, "dtype": engine.plan.dtype, **inputs}
         job["the order of the inputs"] = list(inputs)
         return Checkpoint(files.locate(self.checkpoint), job, engine.scratch.url)
@@ -179,7 +177,7 @@ class Estimator(Parameters):
     def _record_fit(self, views: Any, opened: Sequence[Matrix], lazy: bool, **per_sample: Any) -> None:
         """`opened` are the views as `Engine.open` returned them. `per_sample` are results with a row a sample."""
         self.feature_names_ = [None if matrix.column_ids is None else matrix.column_ids[:] for matrix in opened]
-        if (row_ids := next((m.row_ids for m in opened if m.row_ids is not None), None)) is not None:
+        if (row_ids := row_ids_of(opened)) is not None:
             per_sample["row_ids_"] = detach_ids(row_ids, self.work_dir)
         self.view_names_ = [str(name) for name in views] if is_named(views) else None
         self.view_widths_ = [matrix.shape[1] for matrix in opened]
@@ -235,7 +233,7 @@ class Estimator(Parameters):
         parameters = {**self.get_params(), "dtype": dtype_name(self.dtype)}
         if not isinstance(parameters.get("init", ""), str):
             parameters["init"] = None
-        return {name: _plain(value) for name, value in parameters.items() if name not in _LOCATIONS}
+        return {name: _plain(value) for name, value in parameters.items() if name not in LOCATIONS}
 
 
 def finish(rows: Rows, matrices: Sequence[Matrix]) -> Any:

@@ -11,6 +11,11 @@ import numpy as np
 
 from dmvf.errors import InputError
 
+# Places on the machine that ran the fit. They are not saved with a model.
+LOCATIONS = ("work_dir", "checkpoint")
+# These say how to run a fit, and not what to fit.
+RUN_SETTINGS = (*LOCATIONS, "max_memory", "n_jobs", "verbose")
+
 
 class Parameters:
     """The constructor's arguments, as scikit-learn's `clone`, pipelines and searches read and set them.

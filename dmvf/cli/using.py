@@ -12,6 +12,7 @@ from dmvf.cli.paths import beside_output, require_apart
 from dmvf.errors import InputError
 
 BATCH_VALUES = 1 << 20
+_SMALL_BYTES = 16 << 20
 
 
 def add_model_and_table(parser: argparse.ArgumentParser) -> None:
@@ -49,6 +50,13 @@ def require_lce(model: Any, path: str) -> None:
         raise InputError(f"{path} is a {type(model).__name__} model, and this command needs LCE. Try `dmvf predict`.")
 
 
+def loaded_if_small(views: Sequence[Any], result_width: int) -> list[Any]:
+    """Results for stores are Dask arrays, and importing those would take longer than a small job does."""
+    if sum(view.nbytes for view in views) + 16 * len(views[0]) * result_width > _SMALL_BYTES:
+        return list(views)
+    return [view.loaded().with_ids(view.row_ids, view.column_ids) for view in views]
+
+
 def row_ids_of(views: Sequence[Any]) -> Any:
     return next((view.row_ids for view in views if view.row_ids is not None), None)
 
@@ -58,6 +66,13 @@ def ids_at(ids: Any, start: int, count: int) -> Any:
     import numpy as np
 
     return np.arange(start, start + count) if ids is None else np.asarray(ids[start : start + count])
+
+
+def id_column(ids: Any, places: Any) -> Any:
+    """Return `ids[places]` for a table, converting each text only once. No type depends on whether there are rows."""
+    import pyarrow
+
+    return pyarrow.array(ids, pyarrow.int64() if ids.dtype.kind == "i" else pyarrow.string()).take(places)
 
 
 def write_result(arguments: argparse.Namespace, batches: Iterable[Mapping[str, Any]]) -> Result:

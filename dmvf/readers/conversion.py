@@ -20,7 +20,7 @@ from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files, metadata
 from dmvf.storage.chunks import write_array
-from dmvf.storage.ids import id_blocks, write_ids
+from dmvf.storage.ids import id_blocks, row_ids_of, write_ids
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.opening import open_matrix
 from dmvf.storage.publishing import publish, reserve_output
@@ -181,10 +181,8 @@ def _read(
     views = align_rows(work, views, may_lack, unmatched)
     aligned = [[view for view, home in zip(views, homes, strict=True) if home == group] for group in range(len(opened))]
     for file in edges:
-        items = next((view.row_ids for view in views if view.row_ids is not None), None)
-        aligned.append(
-            [align_graph(work, view, items, unmatched, undirected) for view in file.read(work, None, True)[0]]
-        )
+        graphs, _ = file.read(work, None, expects_log=True)
+        aligned.append([align_graph(work, view, row_ids_of(views), unmatched, undirected) for view in graphs])
     return _Read(aligned, labels if sum(map(len, opened)) == 1 else None)
 
 

@@ -20,9 +20,8 @@ from dmvf.errors import BudgetError, StorageError
 from dmvf.storage import files
 from dmvf.storage.ids import Ids, id_blocks, write_ids
 from dmvf.storage.matrices import Matrix
-from dmvf.storage.opening import open_matrix
 from dmvf.storage.scratch import Scratch
-from dmvf.storage.writing import blocks_of, write_blocks
+from dmvf.storage.writing import blocks_of, store_blocks
 
 # Python, its libraries and the batches in flight. DuckDB also uses memory that it does not count.
 _OWN_BYTES, _DATABASE_SHARE = 400 * 10**6, 0.65
@@ -73,11 +72,7 @@ class Workspace:
         return f"{self._spill.new_folder()}/data"
 
     def store(self, blocks: Any, name: str) -> Matrix:
-        url = self.stores.new_folder()
-        write_blocks(url, blocks_of(blocks, name))
-        matrix = open_matrix(url)
-        matrix.name = name
-        return matrix
+        return store_blocks(self.stores.new_folder(), blocks_of(blocks, name), name)
 
     def hand_over(self, values: Any, url: str) -> bool:
         """Move a matrix that was stored here to the empty folder `url`, if that needs no copy."""

@@ -10,12 +10,13 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from dmvf import __version__
-from dmvf.errors import InputError, OutputExistsError
+from dmvf.algorithms.parameters import RUN_SETTINGS
+from dmvf.errors import InputError
 from dmvf.report import facts, plots
 from dmvf.storage import claims, files
+from dmvf.storage.publishing import require_free_file
 
 _GROUPS_SHOWN, _FEATURES_SHOWN = 48, 8
-_RUN_SETTINGS = ("max_memory", "n_jobs", "work_dir", "checkpoint", "verbose")
 
 
 def check_report_path(path: files.Location, *, overwrite: bool = False) -> None:
@@ -23,8 +24,7 @@ def check_report_path(path: files.Location, *, overwrite: bool = False) -> None:
     url = files.locate(path)
     if not url.lower().endswith((".html", ".htm")):
         raise InputError(f"{url} is to be a web page. End it with .html.")
-    if files.exists(url) and not (overwrite and files.filesystem(url).isfile(url)):
-        raise OutputExistsError(f"{url} exists already. Choose another path, or pass overwrite=True (--overwrite).")
+    require_free_file(url, overwrite)
 
 
 def write_report(
@@ -89,7 +89,7 @@ def _render(model: Any, views: Any, scores: Any, title: str | None) -> str:
         scores=table,
         best=facts.best_scores(table or {}),
         groups=groups,
-        parameters={n: str(v)[:80] for n, v in model.get_params().items() if n not in _RUN_SETTINGS},
+        parameters={n: str(v)[:80] for n, v in model.get_params().items() if n not in RUN_SETTINGS},
     )
 
 

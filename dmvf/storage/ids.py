@@ -47,6 +47,11 @@ def as_ids(values: Any) -> np.ndarray:
     return np.fromiter(map(str, array), object, len(array))
 
 
+def row_ids_of(views: Iterable[Any]) -> Ids | None:
+    """Views are about the same samples, so the first that names them speaks for all."""
+    return next((view.row_ids for view in views if view.row_ids is not None), None)
+
+
 def id_blocks(ids: Any) -> Iterator[np.ndarray]:
     """Yield the parts of an array of IDs, or of an iterator over such arrays."""
     parts = ids if isinstance(ids, Iterator) else (ids[rows] for rows in slices(len(ids), _IDS_PER_READ))

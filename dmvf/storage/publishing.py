@@ -46,6 +46,13 @@ def publish(path: files.Location, overwrite: bool) -> Iterator[str]:
             _finish_interrupted(url)
 
 
+def require_free_file(url: str, overwrite: bool) -> None:
+    if files.exists(url) and not (overwrite and files.filesystem(url).isfile(url)):
+        raise OutputExistsError(
+            f"{url} exists already. Choose another path, or replace a file with overwrite=True (--overwrite)."
+        )
+
+
 def _finish_interrupted(url: str) -> None:
     """Put a draft that is marked as whole in place, or drop one that is not.
 

@@ -1,12 +1,14 @@
 """Write results as Parquet or CSV, in a stream."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dmvf.errors import InputError, OutputExistsError
+from dmvf.errors import InputError
 from dmvf.storage import claims, files
+from dmvf.storage.publishing import require_free_file
 
 # A spreadsheet runs a cell that starts like this as a formula.
 _FORMULA = r"^([=+\-@\t\r])"
@@ -17,10 +19,7 @@ def check_table_path(path: files.Location, *, overwrite: bool = False) -> None:
     url = files.locate(path)
     if not url.lower().endswith((".parquet", ".csv")):
         raise InputError(f"{url} does not say which format to write. End it with .parquet or .csv.")
-    if files.exists(url) and not (overwrite and files.filesystem(url).isfile(url)):
-        raise OutputExistsError(
-            f"{url} exists already. Choose another path, or replace a file with overwrite=True (--overwrite)."
-        )
+    require_free_file(url, overwrite)
 
 
 def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, overwrite: bool = False) -> int:
@@ -39,7 +38,10 @@ def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, o
         tables = (_as_plain_text(table) if is_csv else table for table in tables)
         if (first := next(tables, None)) is None:
             raise InputError(f"There is nothing to write to {url}. Pass at least one batch.")
-        make_writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
+        # Scores seldom repeat, so a dictionary of them would be built only to be dropped.
+        repeating = [field.name for field in first.schema if not pyarrow.types.is_floating(field.type)]
+        parquet_writer = functools.partial(pyarrow.parquet.ParquetWriter, use_dictionary=repeating)
+        make_writer = pyarrow.csv.CSVWriter if is_csv else parquet_writer
         try:
             with files.writing(url):
                 with files.filesystem(draft).open(draft, "wb") as file, make_writer(file, first.schema) as writer:

@@ -82,8 +82,7 @@ def _computed(array: Any, name: str, work_dir: files.Location | None) -> Iterato
     scratch, stored = Scratch(work_dir), []
     try:
         for strip in strips:
-            write_blocks(folder := scratch.new_folder(), blocks_of(bands_of(strip), name))
-            stored.append(open_matrix(folder))
+            stored.append(store_blocks(scratch.new_folder(), blocks_of(bands_of(strip), name), name))
         for rows in slices(len(array), max(STREAM_BYTES // (array.shape[1] * array.dtype.itemsize), 1)):
             yield join_columns([matrix[rows] for matrix in stored])
     finally:
@@ -96,6 +95,14 @@ def _is_whole(source: Any) -> bool:
         return not source or np.ndim(source[0]) != 2
     is_array = hasattr(source, "shape") or hasattr(source, "attrs") or isinstance(source, str)
     return not is_dask(source) and (is_array or not isinstance(source, Iterable))
+
+
+def store_blocks(url: str, blocks: Iterator[Block], name: str) -> Matrix:
+    """Write a temporary matrix, and return it under the name that messages should use."""
+    write_blocks(url, blocks)
+    matrix = open_matrix(url)
+    matrix.name = name
+    return matrix
 
 
 def write_blocks(url: str, blocks: Iterator[Block]) -> None:

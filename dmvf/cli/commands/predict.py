@@ -28,7 +28,7 @@ def _predict(arguments: argparse.Namespace) -> Result:
         return using.write_result(arguments, _cluster_batches(fitted, model.row_ids_))
     with deepmvc.open_views(arguments, model) as inputs:
         with options.cluster_of(arguments):
-            columns = model.score_new(**inputs)
+            columns = model.score_new(using.loaded_if_small(inputs["views"], 1), mask=inputs.get("mask"))
         return using.write_result(arguments, _cluster_batches(columns, using.row_ids_of(inputs["views"])))
 
 
@@ -57,4 +57,5 @@ def _score_batches(scores: Any, item_ids: Any, user_ids: Any) -> Iterator[dict[s
     for start in range(0, len(scores), step):
         batch = np.asarray(scores[start : start + step])
         items = using.ids_at(item_ids, start, len(batch))
-        yield {"item": np.repeat(items, len(users)), "user": np.tile(users, len(items)), "score": batch.ravel()}
+        rows, columns = np.indices(batch.shape, np.int32).reshape(2, -1)
+        yield {"item": using.id_column(items, rows), "user": using.id_column(users, columns), "score": batch.ravel()}

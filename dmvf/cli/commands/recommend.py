@@ -66,7 +66,7 @@ def _recommend(arguments: argparse.Namespace) -> Result:
         owners = None if content is None else using.row_ids_of(content)
         with options.cluster_of(arguments):
             if arguments.what == "users":
-                found = model.recommend_users(content, arguments.n)
+                found = model.recommend_users(using.loaded_if_small(content or (), arguments.n), arguments.n)
             elif arguments.what == "items":
                 found = model.recommend_items(arguments.user, content, arguments.n, exclude=seen)
                 owners = _typed(arguments.user, model.user_ids_) if arguments.user else model.user_ids_
@@ -98,19 +98,14 @@ def _typed(texts: list[str], ids: Any) -> list[Any]:
 
 def _batches(owner: str, entry: str, owners: Any, entries: Any, scores: Any) -> Iterator[dict[str, Any]]:
     import numpy as np
-    import pyarrow
-
-    def column(ids: Any) -> Any:
-        # The type must not depend on whether the first batch has any rows.
-        return pyarrow.array(ids, pyarrow.int64() if ids.dtype.kind == "i" else pyarrow.string())
 
     step = max(using.BATCH_VALUES // max(scores.shape[1], 1), 1)
     for start in range(0, len(scores), step):
         values = np.asarray(scores[start : start + step])
         rows, places = np.nonzero(values > -np.inf)
         yield {
-            owner: column(using.ids_at(owners, start, len(values))[rows]),
+            owner: using.id_column(using.ids_at(owners, start, len(values)), rows),
             "rank": places + 1,
-            entry: column(np.asarray(entries[start : start + step])[rows, places]),
+            entry: using.id_column(np.asarray(entries[start : start + step]).ravel(), rows * values.shape[1] + places),
             "score": values[rows, places],
         }

@@ -26,7 +26,7 @@ def _transform(arguments: argparse.Namespace) -> Result:
         return using.write_result(arguments, _batches(model.embedding_, model.row_ids_, "component"))
     with open_inputs(arguments, arguments.view, model=model) as (views,):
         with options.cluster_of(arguments):
-            values = model.transform(views)
+            values = model.transform(using.loaded_if_small(views, model.n_components if is_lce else model.n_clusters))
         prefix = "component" if is_lce else "cluster"
         return using.write_result(arguments, _batches(values, using.row_ids_of(views), prefix))
 

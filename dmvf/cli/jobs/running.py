@@ -13,10 +13,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import fsspec
-
 import dmvf
 from dmvf.errors import OutputExistsError
+from dmvf.storage import files
 
 RECORD = "run.json"
 _LIBRARIES = ("dask", "duckdb", "numba", "numpy", "pyarrow", "scikit-learn", "scipy", "zarr")
@@ -97,7 +96,8 @@ class Run:
 
     def _fingerprint(self, path: str) -> str:
         """Hash a file's or a folder's contents, unless its sizes and times say that nothing has touched it."""
-        system, root = fsspec.core.url_to_fs(path, use_listings_cache=False)
+        system = files.filesystem(path)
+        root = system._strip_protocol(path)
         found = sorted(system.find(root, detail=True).items())
         seen = [(name, *map(details.get, ("size", "mtime", "created", "ETag", "etag"))) for name, details in found]
         stamp = hashlib.sha256(repr(seen).encode()).hexdigest()
@@ -134,13 +134,7 @@ class Run:
 
 
 def write_json(path: Path, content: Json) -> None:
-    """The file appears whole or not at all."""
-    draft = path.with_name(f".{path.name}.partial")
-    with draft.open("w") as file:
-        json.dump(content, file, indent=1)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    files.write(str(path), json.dumps(content, indent=1).encode(), durable=True)
 
 
 def _versions() -> dict[str, str]:

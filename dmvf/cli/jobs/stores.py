@@ -43,7 +43,7 @@ def split(job: Job, data: Json) -> Json:
     parts = dmvf.model_selection.split_items(n_items, times=times, random_state=seed, **sizes)
     os.makedirs(folder := f"{job.folder}/split", exist_ok=True)
     found: Json = {"stores": [f"{folder}/rows.npz"], "items": {part: len(rows) for part, rows in parts.items()}}
-    np.savez(found["stores"][0], **parts)
+    np.savez(found["stores"][0], train=parts["train"], validation=parts["validation"], test=parts["test"])
     wanted = [(role, role, "train") for role in ("content", "interactions", "graph")] + [("new", "content", "test")]
     for name, role, part in wanted:
         for place, path in enumerate(data.get(role, ())):
