@@ -14,6 +14,7 @@ from benchmarks.harness import Setting
 PART_ROWS = 50_000
 # Later parts repeat these: drawing them all would take longer than any fit.
 _DISTINCT_PARTS = 8
+_ITEM_STORES = ["content", "interactions"]
 
 
 def write_clusters(
@@ -41,7 +42,44 @@ def write_items(
         counts = {"words_per_item": draws[0], "users_per_item": draws[1]}
         return dmvf.datasets.make_items(size, *widths, 32, **counts, dtype="f4", random_state=setting.seed, part=part)
 
-    return _write(_folder(setting, "items", n_rows, *widths, *draws), ["content", "interactions"], n_rows, draw)
+    return _write(_folder(setting, "items", n_rows, *widths, *draws), _ITEM_STORES, n_rows, draw)
+
+
+def write_uniform(setting: Setting, n_rows: int, widths: tuple[int, int], density: float) -> list[Path]:
+    """Return the stores of two sparse matrices with entries at uniform places, which no cache favours."""
+
+    def draw(part: int, size: int) -> list[Any]:
+        settings = {"density": density, "dtype": "f4", "format": "csr", "rng": _random(setting, part)}
+        return [scipy.sparse.random_array((size, width), **settings) for width in widths]
+
+    return _write(_folder(setting, "uniform", n_rows, *widths, density), _ITEM_STORES, n_rows, draw)
+
+
+def write_uneven(setting: Setting, n_rows: int, widths: tuple[int, int]) -> list[Path]:
+    """Return the stores of two sparse matrices whose rows have from one to thousands of entries, longest first."""
+
+    def draw(part: int, size: int) -> Iterator[Any]:
+        random, places = _random(setting, part), 1 + part * PART_ROWS + np.arange(size)
+        for width in widths:
+            lengths = np.minimum(8 * (n_rows / places) ** 0.8, width / 2).astype(int)
+            rows = np.repeat(np.arange(size), lengths)
+            entries = np.ones(len(rows), np.float32), (rows, random.integers(width, size=len(rows)))
+            yield scipy.sparse.csr_array(entries, shape=(size, width))
+
+    folder = _folder(setting, "uneven", n_rows, *widths)
+    return _write(folder, _ITEM_STORES, n_rows, lambda part, size: list(draw(part, size)))
+
+
+def write_mixtures(setting: Setting, n_rows: int) -> list[Path]:
+    """Return the stores of 600 and 200 dense columns: noisy mixtures of 30 non-negative components."""
+    components = _random(setting, -1).exponential(size=(30, 800))
+
+    def draw(part: int, size: int) -> list[np.ndarray]:
+        random = _random(setting, part)
+        values = random.exponential(size=(size, 30)) @ components + 4 * random.random((size, 800))
+        return np.split(values.astype(np.float32), [600], axis=1)
+
+    return _write(_folder(setting, "mixtures", n_rows), _ITEM_STORES, n_rows, draw)
 
 
 def write_random_graph(setting: Setting, n_rows: int) -> Path:
@@ -61,6 +99,10 @@ def write_random_graph(setting: Setting, n_rows: int) -> Path:
 def load(paths: list[Path]) -> list[Any]:
     """Read stores whole, as NumPy or SciPy arrays."""
     return [dmvf.open_matrix(path)[:] for path in paths]
+
+
+def _random(setting: Setting, part: int) -> np.random.Generator:
+    return np.random.default_rng([setting.seed, part + 1])
 
 
 def _folder(setting: Setting, *traits: object) -> Path:

@@ -30,10 +30,14 @@ class Setting:
 
 def compare(title: str, contenders: Mapping[str, Contender]) -> dict[str, float]:
     """Print each contender's seconds, speed against the first, and peak resident memory. Return the seconds."""
-    print(title, flush=True)
+    return show(title, {label: apart(contender) for label, contender in contenders.items()})
+
+
+def show(title: str, runs: Mapping[str, tuple[Any, int]]) -> dict[str, float]:
+    """Print what `apart` returned for each contender."""
+    print(title)
     times: dict[str, float] = {}
-    for label, contender in contenders.items():
-        result, peak = apart(contender)
+    for label, (result, peak) in runs.items():
         times[label], remark = result if isinstance(result, tuple) else (result, "")
         speed = next(iter(times.values())) / times[label]
         print(f"  {label:<42}{times[label]:9.4g} s {speed:7.2f}× {peak / 1e6:7,.0f} MB  {remark}".rstrip(), flush=True)
