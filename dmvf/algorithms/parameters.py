@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dmvf.errors import InputError
+from dmvf.errors import InputError, suggest
 
 # Places on the machine that ran the fit. They are not saved with a model.
 LOCATIONS = ("work_dir", "checkpoint")
@@ -31,7 +31,7 @@ class Parameters:
         """Set parameters by name, and return the estimator."""
         known = self._defaults()
         if unknown := sorted(parameters.keys() - known):
-            raise InputError(f"{type(self).__name__} has no parameter {unknown[0]!r}. It has: {', '.join(known)}.")
+            raise InputError(f"{type(self).__name__} has no parameter {unknown[0]!r}. {suggest(unknown[0], known)}")
         for name, value in parameters.items():
             setattr(self, name, value)
         return self

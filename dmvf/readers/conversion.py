@@ -123,7 +123,7 @@ def read_views(source: Source | Sequence[Source], **options: Any) -> tuple[list[
     which: `views` and `labels` name variables, `labels=False` reads none, and `samples` is "rows" or "columns".
     In other files `labels` names an array or a column. For the rest, see `convert`, which also keeps the IDs.
     """
-    work = Workspace(*(options.pop(name, None) for name in ("max_memory", "n_jobs", "work_dir")))
+    work = Workspace.taking_from(options)
     like, unmatched = options.pop("like", None), options.pop("unmatched", "error")
     with work:
         read = _read(work, [_as_list(source)], None, like, unmatched, options)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.errors import InputError, MissingPathError
+from dmvf.errors import InputError, MissingPathError, suggest
 from dmvf.kernels.blocks import slices
 from dmvf.readers import arrays, hierarchies, market, matlab
 from dmvf.readers.logs import read_log
-from dmvf.readers.options import Reading, suggest
+from dmvf.readers.options import Reading
 from dmvf.readers.roles import LogRoles, Vocabulary, find_roles
 from dmvf.readers.streams import plain_file, suffix_of
 from dmvf.readers.tables import PARQUET_SUFFIXES, TEXT_SUFFIXES, Table

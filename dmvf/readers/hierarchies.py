@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.errors import InputError
+from dmvf.errors import InputError, suggest
 from dmvf.readers.arrays import compressed_view
-from dmvf.readers.options import Reading, suggest
+from dmvf.readers.options import Reading
 from dmvf.readers.selecting import choose_arrays
 from dmvf.readers.streams import decoding, plain_file
 from dmvf.readers.views import View

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dmvf.errors import InputError
+from dmvf.errors import InputError, listed
 from dmvf.readers.cells import looks_like_id
 from dmvf.readers.formats import File
-from dmvf.readers.options import Reading, listed
+from dmvf.readers.options import Reading
 from dmvf.readers.streams import decoding, plain_file
 from dmvf.readers.tables import Table
 from dmvf.readers.workspace import Workspace
@@ -20,7 +20,7 @@ def read_labels(path: str, row_ids: Any = None, **options: Any) -> np.ndarray:
 
     If the file has IDs and the samples have `row_ids`, they are matched by ID. The options are those of `convert`.
     """
-    work = Workspace(*(options.pop(name, None) for name in ("max_memory", "n_jobs", "work_dir")))
+    work = Workspace.taking_from(options)
     options.pop("unmatched", None)
     with work:
         file = File(path, Reading.of(options))

@@ -1,14 +1,13 @@
 """What a user may say about a file. Nothing is needed where the file speaks for itself."""
 
 import codecs
-import difflib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from dmvf.algorithms.parameters import require_choice, require_integer, require_number
-from dmvf.errors import InputError
+from dmvf.errors import InputError, suggest
 
 _COLUMN_OPTIONS = ("row_id", "column_id", "value", "text", "categories", "ignore")
 
@@ -76,15 +75,3 @@ class Reading:
             codecs.lookup(self.encoding)
         except LookupError:
             raise InputError(f"encoding is {self.encoding!r}. Give one such as utf-8, utf-16 or cp1252.") from None
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    """Say what a mistyped name may have meant."""
-    by_lower_case = {option.lower(): option for option in known}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    return f"Did you mean {by_lower_case[close[0]]!r}?" if close else f"There are: {listed(by_lower_case.values())}."
-
-
-def listed(names: Iterable[Any], limit: int = 20) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit:,} more" if len(shown) > limit else "")

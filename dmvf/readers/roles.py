@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmvf.errors import InputError
+from dmvf.errors import InputError, listed
 from dmvf.readers.cells import is_list, is_number, is_text, looks_like_id
 from dmvf.readers.layouts import holds_numbers
-from dmvf.readers.options import listed
 from dmvf.readers.tables import Table
 
 # A feature's name is its column's, one of these, and a word, a category or a place in a list.

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from dmvf.errors import InputError
-from dmvf.readers.options import Reading, listed, suggest
+from dmvf.errors import InputError, listed, suggest
+from dmvf.readers.options import Reading
 from dmvf.readers.streams import in_natural_order
 
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from dmvf.errors import InputError
+from dmvf.errors import InputError, listed
 from dmvf.readers.cells import Batch
 from dmvf.readers.layouts import Layout, find_layout, parse_records, ragged
-from dmvf.readers.options import Reading, listed
+from dmvf.readers.options import Reading
 from dmvf.readers.streams import decoding, in_natural_order, open_bytes, open_text, suffix_of
 from dmvf.storage import files
 

@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from dmvf.errors import InputError
+from dmvf.errors import InputError, listed
 from dmvf.readers.cells import Batch, is_list
 from dmvf.readers.identifiers import first_repeat, store_column
-from dmvf.readers.options import listed
 from dmvf.readers.roles import CATEGORY, PLACE, WORD, Vocabulary, WideRoles
 from dmvf.readers.tables import Table
 from dmvf.readers.views import View

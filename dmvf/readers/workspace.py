@@ -45,6 +45,11 @@ class Workspace:
         self._stop: BaseException | None = None
         self.cleanup = ExitStack()
 
+    @classmethod
+    def taking_from(cls, options: dict[str, Any]) -> "Workspace":
+        """Take the resources out of a user's options, which leaves those that say how to read."""
+        return cls(*(options.pop(name, None) for name in ("max_memory", "n_jobs", "work_dir")))
+
     def __enter__(self) -> "Workspace":
         self.cleanup.callback(pa.default_memory_pool().release_unused)
         self.cleanup.callback(self._spill.remove)

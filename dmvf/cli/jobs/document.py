@@ -9,8 +9,7 @@ from typing import Any
 
 import yaml
 
-from dmvf.errors import InputError, MissingPathError
-from dmvf.readers import suggest
+from dmvf.errors import InputError, MissingPathError, suggest
 
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _NULL = "tag:yaml.org,2002:null"

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import yaml
 from dask.utils import parse_bytes, parse_timedelta
 
-from dmvf.errors import InputError
+from dmvf.errors import InputError, suggest
 
 KINDS = ("local", "scheduler", "ssh", "slurm", "pbs", "kubernetes")
 SECRET_OPTIONS = {"env", "password", "passphrase", "client_keys"}
@@ -61,7 +60,7 @@ def read_config(source: str | PathLike[str] | Mapping[str, Any]) -> Config:
 
     kind = given.get("kind")
     if kind not in KINDS:
-        raise InputError(f"The cluster's `kind` is missing or unknown. {suggest(kind, KINDS)}")
+        raise InputError(f"The cluster's `kind` is missing or unknown. {suggest(str(kind), sorted(KINDS))}")
     if kind == "scheduler" and given.keys() & {"threads", "memory"}:
         raise InputError("`threads` and `memory` cannot be set for workers that are already running.")
     if kind not in ("local", "scheduler") and "memory" not in given:
@@ -95,12 +94,7 @@ def check_keys(given: Iterable[Any], known: Collection[str], noun: str = "option
     """Refuse the first key that is not known, suggesting the nearest that is."""
     for key in given:
         if key not in known:
-            raise InputError(f"The cluster config takes no {noun} `{key}`. {suggest(key, known)}")
-
-
-def suggest(word: Any, known: Collection[str]) -> str:
-    nearest = get_close_matches(str(word).lower(), known, n=1)
-    return f"Did you mean `{nearest[0]}`?" if nearest else f"Choose from: {', '.join(sorted(known))}."
+            raise InputError(f"The cluster config takes no {noun} {key!r}. {suggest(str(key), sorted(known))}")
 
 
 def keywords(*launchers: Callable[..., Any]) -> set[str]:
