@@ -8,11 +8,13 @@ from functools import partial
 import numpy as np
 
 from dmvf.algorithms.centres import Centres, ClusterSums, Scales
-from dmvf.algorithms.pca import project
+from dmvf.algorithms.pca import normalize, project
 from dmvf.engine.engine import Engine, Rows
+from dmvf.engine.passes import run_here
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Block, take, to_dense
-from dmvf.kernels.clustering import spread_seeds
+from dmvf.kernels.points import spread_seeds, to_panels
+from dmvf.kernels.products import inner_product
 
 _SAMPLE_STEPS = 50
 MAX_PASSES = 5
@@ -20,48 +22,48 @@ _SAMPLE_TOLERANCE, _PASS_TOLERANCE = 1e-4, 1e-3
 # Restarts that differ only by rounding count as equal, so that dense and sparse input choose the same one.
 _TIE = 1e-6
 _SKETCH_WIDTH = 64
+# Beyond this, a restart's luck evens out over its clusters, so fewer restarts are run.
+_MANY_CLUSTERS = 100
 
 
 @dataclass(frozen=True)
 class Clustering:
-    centres: list[np.ndarray]
     labels: np.ndarray
     inertia: float
 
 
 def kmeans(
-    engine: Engine,
     blocks: Sequence[Block],
     n_clusters: int,
     n_restarts: int,
     random: np.random.Generator,
+    n_threads: int = 1,
     weights: np.ndarray | None = None,
     max_steps: int = _SAMPLE_STEPS,
 ) -> Clustering:
     """Return the best of several runs from k-means++, on rows in memory."""
     weights = np.ones(len(blocks[0])) if weights is None else weights
     points = _sketch(blocks, random)
+    n_restarts = min(n_restarts, max(n_restarts * _MANY_CLUSTERS // n_clusters, 2))
     jobs = [partial(_run, blocks, points, n_clusters, weights, max_steps, child) for child in random.spawn(n_restarts)]
-    best = None
-    # A few at a time, since each result holds its centres.
-    for first in range(0, n_restarts, engine.plan.n_threads):
-        for result in engine.run_here(jobs[first : first + engine.plan.n_threads]):
-            if best is None or result.inertia < best.inertia * (1 - _TIE):
-                best = result
-    assert best is not None
+    best, *others = run_here(jobs, n_threads)
+    for result in others:
+        best = result if result.inertia < best.inertia * (1 - _TIE) else best
     return best
 
 
 def lloyd(blocks: Sequence[Block], centres: list[np.ndarray], weights: np.ndarray, max_steps: int) -> Clustering:
     """Move the centres to a local optimum, on rows in memory."""
-    inertia, by_view = math.inf, np.tile(weights, (len(blocks), 1))
+    inertia, by_view = math.inf, np.tile(weights.astype(blocks[0].dtype), (len(blocks), 1))
     for _ in range(max_steps):
         sums = ClusterSums.zeros(len(centres[0]), [block.shape[1] for block in blocks])
-        labels = _assign(blocks, range(len(blocks)), Centres(centres, blocks[0].dtype), None, by_view, sums)
+        labels = _assign(
+            blocks, range(len(blocks)), Centres(centres, blocks[0].dtype), np.ones_like(by_view), by_view, sums
+        )
         centres, previous, inertia = _move(centres, sums), inertia, sums.losses.sum()
         if inertia >= previous * (1 - _SAMPLE_TOLERANCE):
             break
-    return Clustering(centres, labels, inertia)
+    return Clustering(labels, inertia)
 
 
 def refine(
@@ -94,17 +96,19 @@ def _assign(
     blocks: Sequence[Block],
     views: Sequence[int],
     centres: Centres,
-    present: np.ndarray | None,
+    present: np.ndarray,
     weights: np.ndarray,
     sums: ClusterSums,
 ) -> np.ndarray:
-    """`present`, of shape (rows, views), counts in the search, and `weights`, (views, rows), in the sums."""
-    labels = np.empty(len(blocks[0]), np.int32)
+    """`present` counts in the search, and `weights` in the sums. Both are (views, rows)."""
+    labels, gaps = np.empty(len(blocks[0]), np.int32), np.empty_like(weights[0])
     for tile in centres.tiles(blocks):
+        centres.search(blocks, present, np.arange(tile.start, tile.stop), labels, gaps)
         parts = [block[tile] for block in blocks]
-        labels[tile] = centres.nearest(parts, None if present is None else present[tile])
         for index, (view, part) in enumerate(zip(views, parts, strict=True)):
-            sums.losses[view] += weights[index, tile] @ centres.squared_residuals(index, part, labels[tile])
+            sums.losses[view] += inner_product(
+                weights[index, tile], centres.squared_residuals(index, part, labels[tile])
+            )
             sums.add(view, part, labels[tile], weights[index, tile])
     return labels
 
@@ -120,8 +124,8 @@ def _assign_block(
 ) -> None:
     blocks, has, found = views.read(rows), present[rows], []
     for group, own in zip(groups, centres, strict=True):
-        weights = has.take(group, axis=1)
-        found.append(_assign([blocks[view] for view in group], group, own, weights, weights.T.copy(), sums))
+        weights = has.T.take(group, axis=0)
+        found.append(_assign([blocks[view] for view in group], group, own, weights, weights, sums))
     labels[rows] = np.stack(found, axis=1)
 
 
@@ -146,10 +150,11 @@ def _run(
 
 
 def _sketch(blocks: Sequence[Block], random: np.random.Generator) -> np.ndarray:
-    """Return the rows as columns, projected at random if they are long. That keeps distances well enough to seed."""
+    """Return the rows as panels, projected at random if they are long. That keeps distances well enough to seed."""
     if sum(block.shape[1] for block in blocks) <= _SKETCH_WIDTH:
-        return np.ascontiguousarray(np.hstack([to_dense(block) for block in blocks]).T, float)
-    points = np.zeros((len(blocks[0]), _SKETCH_WIDTH))
-    for block in blocks:
-        points += project(block, random.standard_normal((block.shape[1], _SKETCH_WIDTH), np.float32))
-    return np.ascontiguousarray(points.T)
+        points = np.hstack([to_dense(block) for block in blocks])
+    else:
+        points = np.zeros((len(blocks[0]), _SKETCH_WIDTH), blocks[0].dtype)
+        for block in blocks:
+            points += project(block, random.standard_normal((block.shape[1], _SKETCH_WIDTH), np.float32))
+    return to_panels(to_dense(normalize(points)[0]))

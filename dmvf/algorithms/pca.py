@@ -1,11 +1,12 @@
 """Principal components of rows in memory, dense or sparse. Sparse rows are centred without being expanded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
 
-from dmvf.kernels.blocks import Block, Csr, cast, offsets_of, padded_copy, padded_empty, padded_zeros
+from dmvf.kernels.blocks import Block, Csr, offsets_of, padded_copy, padded_empty, padded_zeros
+from dmvf.kernels.points import centre_and_scale, distances_from
 from dmvf.kernels.products import add_transposed_product, product
 
 _EXACT_WIDTH = 256
@@ -13,6 +14,8 @@ _POWER_STEPS, _EXTRA_RANK = 3, 10
 # Rows further out than this share of all are pulled in to find the axes, so that outliers cannot claim them.
 _INNER_SHARE = 0.9
 _MEDIAN_ROWS = 256
+# Rows beyond this many units are pulled in, so that float32 holds their squares, summed over many rows.
+_FURTHEST = 1e12
 # A sparse block keeps only its most used columns, so that the axes have at most this many values.
 MAX_AXIS_VALUES = 1 << 22
 # Variances below this share of the largest are float32's rounding.
@@ -21,26 +24,47 @@ _NEGLIGIBLE = 1e-6
 
 @dataclass(frozen=True)
 class Components:
+    """Lengths are in multiples of `unit`, so that float32 holds them whatever the data's range."""
+
     scores: np.ndarray  # (rows, components), the largest first; fewer than asked if the rank is lower
     leftovers: np.ndarray  # (rows,): the squared length that the scores leave out
     weights: np.ndarray  # (rows,): 1, or less for the outermost rows
+    unit: float
 
 
 def principal_components(block: Block, rank: int, random: np.random.Generator) -> Components:
     if isinstance(block, Csr):
         block = _keep_most_used(block, MAX_AXIS_VALUES // (rank + _EXTRA_RANK))
-    else:
-        block = block - np.median(block[:: -(-len(block) // _MEDIAN_ROWS)], axis=0)
-    lengths = np.sqrt(squared_lengths(block))
-    radius = np.quantile(lengths, _INNER_SHARE) or lengths.max() or 1.0
-    weights = radius / np.maximum(lengths, radius)
-    rows = _divide(block, radius)
+    rows, lengths, unit = normalize(block)
+    weights = (1 / np.maximum(lengths, 1)).astype(np.float32)
     mean = _project_back(rows, (weights / weights.sum())[:, None])[:, 0]
-    axes = _find_axes(rows, mean, weights[:, None].astype(np.float32), rank, random)
-    along = project(rows, np.column_stack([axes, mean])).astype(float)
+    axes = _find_axes(rows, mean, weights[:, None], rank, random)
+    along = project(rows, np.column_stack([axes, mean]))
     scores = along[:, :-1] - mean @ axes
-    leftovers = (lengths / radius) ** 2 - 2 * along[:, -1] + mean @ mean - squared_lengths(scores)
-    return Components(scores * radius, np.maximum(leftovers, 0) * radius**2, weights)
+    leftovers = lengths**2 - 2 * along[:, -1] + mean @ mean - squared_lengths(scores)
+    return Components(scores, np.maximum(leftovers, 0), weights, unit)
+
+
+def normalize(block: Block) -> tuple[Block, np.ndarray, float]:
+    """Return the rows in float32, their lengths, and the unit of both: the length that most rows are within.
+
+    Dense rows are taken from their median.
+    """
+    if isinstance(block, Csr):
+        lengths = np.sqrt(squared_lengths(block))
+    else:
+        columns = block[:: -(-len(block) // _MEDIAN_ROWS)].T.copy()
+        columns.sort()
+        middle = columns[:, [columns.shape[1] // 2, (columns.shape[1] - 1) // 2]].mean(axis=1, dtype=float)
+        lengths = distances_from(block := np.ascontiguousarray(block), middle)
+    inner = int(_INNER_SHARE * (len(lengths) - 1))
+    unit = float(np.partition(lengths, inner)[inner] or lengths.max() or 1)
+    factors = 1 / np.maximum(unit, lengths / _FURTHEST)
+    if isinstance(block, Csr):
+        data = (block.data * np.repeat(factors, np.diff(block.indptr))).astype(np.float32)
+        return replace(block, data=data), lengths * factors, unit
+    centre_and_scale(block, middle, factors, rows := np.empty(block.shape, np.float32))
+    return rows, lengths * factors, unit
 
 
 def project(block: Block, axes: np.ndarray) -> np.ndarray:
@@ -54,7 +78,7 @@ def squared_lengths(block: Block) -> np.ndarray:
     if isinstance(block, Csr):
         rows = np.repeat(np.arange(len(block)), np.diff(block.indptr))
         return np.bincount(rows, np.square(block.data, dtype=float), len(block))
-    return np.einsum("ij,ij->i", block, block, dtype=float)
+    return distances_from(np.ascontiguousarray(block), np.zeros(block.shape[1])) ** 2
 
 
 def unit_rows(points: np.ndarray) -> np.ndarray:
@@ -72,7 +96,8 @@ def _find_axes(
 ) -> np.ndarray:
     """Return the leading right singular vectors of weights·(rows − mean)."""
     if not isinstance(rows, Csr) and rows.shape[1] <= max(_EXACT_WIDTH, 2 * rank):
-        centred = (rows - mean) * weights
+        centred = rows - mean
+        centred *= weights
         return _leading(centred.T @ centred, rank)[1]
 
     def back(basis: np.ndarray) -> np.ndarray:
@@ -94,17 +119,11 @@ def _leading(gram: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _project_back(block: Block, basis: np.ndarray) -> np.ndarray:
     """Return blockᵀ · basis."""
+    if not isinstance(block, Csr):
+        return block.T @ basis.astype(block.dtype, copy=False)
     out = padded_zeros(block.shape[1], basis.shape[1], block.dtype)
     add_transposed_product(out, block, padded_copy(basis, block.dtype))
     return out[:, : basis.shape[1]]
-
-
-def _divide(block: Block, radius: float) -> Block:
-    """Return block / radius in float32. A dense block is changed on the way."""
-    if isinstance(block, Csr):
-        return cast(Csr(block.data / radius, block.indices, block.indptr, block.n_columns), np.float32)
-    block /= radius
-    return cast(block, np.float32)
 
 
 def _keep_most_used(block: Csr, n_columns: int) -> Csr:

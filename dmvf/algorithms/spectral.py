@@ -1,63 +1,55 @@
 """Spectral embedding of a sample of points: their neighbour graph, and its leading eigenvectors."""
 
 import math
-from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import scipy.sparse
 
 from dmvf.algorithms.pca import orthonormalize, project, squared_lengths, unit_rows
+from dmvf.engine.passes import run_here
 from dmvf.kernels.blocks import Csr, slices
+from dmvf.kernels.points import keep_nearest
 from dmvf.storage.matrices import from_scipy
 
-_TILE_VALUES = 1 << 17
+_TILE_ROWS = 192
 _FILTER_ROUNDS, _MAX_DEGREE = 4, 24
 # One round of filtering may favour a vector by this much before float32 loses the others.
 _MAX_GAIN = 1e3
 
 
-def nearest_points(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each point's `count` nearest other points, the furthest last, and their squared distances."""
-    neighbors, distances = np.empty((len(points), count), np.int32), np.empty((len(points), count), points.dtype)
-    for tile, squares in _squared_distances(points):
-        neighbors[tile] = np.argpartition(squares, count - 1)[:, :count]
-        distances[tile] = np.take_along_axis(squares, neighbors[tile], 1)
-    return neighbors, np.maximum(distances, 0)
+def nearest_points(points: np.ndarray, count: int, n_threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Return each point's `count` nearest other points, by ascending number, and their squared distances."""
+    points = points.astype(np.float32, copy=False)
+    neighbors, distances = np.empty((len(points), count), np.int32), np.empty((len(points), count), np.float32)
+    lengths, ones = squared_lengths(points).astype(np.float32), np.ones(len(points), np.float32)
+    left, right = np.column_stack([-2 * points, ones, lengths]), np.vstack([points.T, lengths, ones])
 
+    def search(tiles: list[slice]) -> None:
+        room = np.empty((_TILE_ROWS, len(points)), np.float32)
+        for tile in tiles:
+            squares = np.matmul(left[tile], right, out=room[: tile.stop - tile.start])
+            np.fill_diagonal(squares[:, tile], np.inf)
+            keep_nearest(squares, neighbors[tile], distances[tile])
 
-def squared_reach(points: np.ndarray, count: int) -> np.ndarray:
-    """Return the squared distance within which each point has `count` others."""
-    reach = np.empty(len(points))
-    for tile, squares in _squared_distances(points):
-        squares.partition(count - 1)
-        reach[tile] = squares[:, count - 1]
-    return np.maximum(reach, 0)
+    tiles = slices(len(points), _TILE_ROWS)
+    run_here([partial(search, tiles[thread::n_threads]) for thread in range(n_threads)], n_threads)
+    return neighbors, distances
 
 
 def spectral_embedding(points: np.ndarray, n_neighbors: int, rank: int, random: np.random.Generator) -> np.ndarray:
     """Return the leading eigenvectors of the normalised neighbour graph, with rows of unit length."""
-    neighbors, distances = nearest_points(points.astype(np.float32), n_neighbors)
+    neighbors, distances = nearest_points(points, n_neighbors)
     # Each point has its own scale, so that dense and loose clusters hold together alike.
     distances -= distances.min(axis=1, keepdims=True)
-    weights = np.exp(-2 * distances / (distances[:, -1:] + 1e-6))
+    weights = np.exp(-2 * distances / (distances.max(axis=1, keepdims=True) + 1e-6))
     weights /= weights.sum(axis=1, keepdims=True)
-    edges = weights.ravel(), neighbors.ravel(), np.arange(len(points) + 1) * n_neighbors
-    # Two transposes sort the columns in linear time.
-    reverse = scipy.sparse.csr_array(edges, shape=(len(points),) * 2).T.tocsr()
-    graph = reverse + reverse.T.tocsr()
+    offsets = np.arange(0, weights.size + 1, n_neighbors, dtype=np.int32)
+    directed = scipy.sparse.csr_array((weights.ravel(), neighbors.ravel(), offsets), shape=(len(points),) * 2)
+    graph = directed + directed.T.tocsr()
     roots = np.sqrt(graph.sum(axis=1))
-    graph.data /= np.repeat(roots, np.diff(graph.indptr)) * roots[graph.indices]
+    graph.data /= np.repeat(roots, np.diff(graph.indptr)) * roots.take(graph.indices)
     return unit_rows(_leading_eigenvectors(from_scipy(graph), rank, random))
-
-
-def _squared_distances(points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield a few points' distances to all the others at a time."""
-    lengths, ones = squared_lengths(points).astype(points.dtype), np.ones(len(points), points.dtype)
-    left, right = np.column_stack([-2 * points, ones, lengths]), np.vstack([points.T, lengths, ones])
-    for tile in slices(len(points), max(_TILE_VALUES // len(points), 32)):
-        squares = left[tile] @ right
-        np.fill_diagonal(squares[:, tile], np.inf)
-        yield tile, squares
 
 
 def _leading_eigenvectors(graph: Csr, rank: int, random: np.random.Generator) -> np.ndarray:

@@ -12,12 +12,27 @@ import numpy as np
 from dmvf.algorithms.centres import Centres, ClusterSums
 from dmvf.engine.engine import Rows
 from dmvf.engine.views import Views
+from dmvf.kernels.bounds import find_unsure, renew_bounds, transpose_into
+from dmvf.kernels.clustering import add_by_closeness
 
 
 @dataclass(frozen=True)
 class Assignment:
     labels: Rows  # (samples,); at the start (samples, 1), or (samples, views) if each view has its own
     closeness: Rows  # (samples, views)
+    bounds: Rows | None = None  # (samples,): no other centre is nearer than this
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the blocks of one iteration share."""
+
+    centres: Centres
+    previous_centres: Centres | None  # if given, residuals are from those at the previous labels, as the authors do
+    view_weights: np.ndarray
+    eps: float
+    drifts: np.ndarray  # (views,): the largest squared move of a centre since the bounds were taken
+    shrink: float  # the least factor by which the new view weights can have changed a distance
 
 
 def label_columns(labels: np.ndarray, n_views: int) -> np.ndarray:
@@ -25,37 +40,50 @@ def label_columns(labels: np.ndarray, n_views: int) -> np.ndarray:
     return np.maximum(np.broadcast_to(labels.reshape(len(labels), -1).T, (n_views, len(labels))), 0, order="C")
 
 
-def search_block(
-    data: Views,
-    centres: Centres,
-    previous_centres: Centres | None,
-    view_weights: np.ndarray,
-    eps: float,
-    old: Assignment,
-    new: Assignment,
-    rows: slice,
-    sums: ClusterSums,
-) -> None:
-    """Search the indicator, then weigh the residuals and add the samples to the next centres' sums.
-
-    With `previous_centres`, residuals are taken from those at the previous labels, as the authors do.
-    """
-    blocks, weights = data.read(rows), old.closeness[rows]
-    present, weights = (weights > 0).T.copy(), weights * view_weights
-    previous = None if previous_centres is None else label_columns(old.labels[rows], len(blocks))
-    labels, closeness = np.empty(len(weights), np.int32), np.empty_like(weights)
-    for tile in centres.tiles(blocks):
-        parts = [block[tile] for block in blocks]
-        labels[tile] = found = centres.nearest(parts, weights[tile])
-        for view, part in enumerate(parts):
+def search_block(data: Views, step: Step, old: Assignment, new: Assignment, rows: slice, sums: ClusterSums) -> None:
+    """Search the indicator, then weigh the residuals and add the samples to the next centres' sums."""
+    blocks, before = data.read(rows), _transposed(old.closeness[rows])
+    weights = before * step.view_weights.astype(data.dtype)[:, None]
+    labels, bounds, unsure = _screen(step, old, rows, weights, before)
+    previous = None if step.previous_centres is None else label_columns(old.labels[rows], len(blocks))
+    residuals, after, gaps = np.empty_like(before), before.copy(), np.full_like(bounds, np.nan)
+    tiles = step.centres.tiles(blocks)
+    for tile in tiles:
+        # A full batch keeps the product efficient, though it may reach far beyond this tile.
+        if len(unsure) and unsure[0] < tile.stop:
+            batch, unsure = unsure[: tiles[0].stop], unsure[tiles[0].stop :]
+            step.centres.search(blocks, weights, batch, labels, gaps)
+        found = labels[tile]
+        for view, block in enumerate(blocks):
             at = found if previous is None else previous[view, tile]
-            lengths = np.sqrt((previous_centres or centres).squared_residuals(view, part, at) + eps)
-            has = present[view, tile].astype(float)
-            closeness[tile, view] = near = 0.5 * has / lengths
-            sums.losses[view] += lengths @ has
-            sums.add(view, part, found, near)
-    labels[~present.any(axis=0)] = -1
-    new.labels[rows], new.closeness[rows] = labels, closeness
+            own, out = (step.previous_centres or step.centres).views[view], (after[view, tile], residuals[view, tile])
+            sums.losses[view] += add_by_closeness(sums.of_view(view), block[tile], found, own, at, step.eps, *out)
+    renew_bounds(weights, before, after, residuals, gaps, bounds)
+    if previous is not None:
+        # A bound needs the residuals at the sample's own centre.
+        bounds[(previous != labels).any(axis=0) | (step.previous_centres is not step.centres)] = 0
+    if before.min() == 0:
+        labels[~before.any(axis=0)] = -1
+    assert new.bounds is not None
+    new.labels[rows], new.closeness[rows], new.bounds[rows] = labels, _transposed(after), bounds
+
+
+def _screen(
+    step: Step, old: Assignment, rows: slice, weights: np.ndarray, before: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the block's labels and bounds so far, and the rows that must be searched."""
+    n_rows = weights.shape[1]
+    if old.bounds is None:
+        return np.empty(n_rows, np.int32), np.zeros(n_rows, weights.dtype), np.arange(n_rows)
+    bounds = old.bounds[rows].copy()
+    unsure = find_unsure(weights, before, step.eps, step.drifts, step.shrink, bounds)
+    return np.maximum(old.labels[rows], 0), bounds, unsure
+
+
+def _transposed(values: np.ndarray) -> np.ndarray:
+    out = np.empty(values.shape[::-1], values.dtype)
+    transpose_into(out, values)
+    return out
 
 
 def sum_block(data: Views, present: Rows, labels: Rows, rows: slice, sums: ClusterSums) -> None:
@@ -74,8 +102,8 @@ def find_worst_fitted(
     assignment: Assignment, view_weights: np.ndarray, count: int, rows: slice, worst: list[tuple[float, int]]
 ) -> None:
     """Keep the (loss, row) of the samples that add most to the objective."""
-    closeness = assignment.closeness[rows]
-    losses = (0.5 / np.where(closeness > 0, closeness, np.inf)) @ view_weights
+    near = assignment.closeness[rows]
+    losses = (0.5 / np.where(near > 0, near, np.inf)) @ view_weights
     chosen = np.argsort(-losses, kind="stable")[:count]
     worst[:] = worst_first(worst + list(zip(losses[chosen].tolist(), (rows.start + chosen).tolist(), strict=True)))[
         :count

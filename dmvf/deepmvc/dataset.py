@@ -24,6 +24,7 @@ _FAR_SHARE, _ABSURD = 0.25, 200
 _QUANTILE_ROWS = 1024
 # Columns whose standard deviations differ by less than this factor are as good as standardised.
 _UNEVEN = 1.5
+_THREADED_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Dataset:
 
     def find_present(self) -> Rows:
         """Return 1 where a sample has a view and 0 elsewhere, in shape (samples, views)."""
-        present = self.engine.new_rows((len(self.census),), np.float64)
+        present = self.engine.new_rows((len(self.census),), self.samples.dtype)
         has_all = self._is_complete and all(idf is None for idf in self.samples.idf)
         self.engine.collect(partial(_write_present, None if has_all else self.samples, present))
         return present
@@ -105,6 +106,12 @@ class Dataset:
             block = blocks[view] if len(usable) == wanted else take(blocks[view], usable)
             blocks[view] = block if census.is_sparse else to_dense(block)
         return Sample(blocks, to_dense(present)[usable])
+
+    @property
+    def sample_threads(self) -> int:
+        """The threads for work on the sample, which may well be worth more than a pass is."""
+        wanted = max(self.engine.plan.n_threads, 2) if len(self.sample.present) >= _THREADED_ROWS else 1
+        return min(wanted, self.engine.resources.driver_threads)
 
     @cached_property
     def scalings(self) -> list[Scales]:

@@ -7,7 +7,7 @@ import numpy as np
 from dmvf.algorithms.kmeans import MAX_PASSES
 from dmvf.algorithms.pca import MAX_AXIS_VALUES
 from dmvf.algorithms.sampling import sample_size, sample_values
-from dmvf.deepmvc.sketch import MAX_NEIGHBORS, view_rank
+from dmvf.deepmvc.sketch import LARGE_JOBS, MAX_NEIGHBORS, view_rank
 from dmvf.engine.plan import Needs
 from dmvf.kernels.blocks import padded_width
 from dmvf.storage.matrices import Matrix
@@ -31,7 +31,7 @@ def fit_needs(
     n_passes = 2 + sampled + 2 * weighted + by_kmeans * (MAX_PASSES - 1)
     return Needs(
         row_bytes=48 * len(views) + 48,
-        sample_bytes=2 * 12 * len(views) + 8,
+        sample_bytes=2 * (dtype.itemsize + 4) * (len(views) + 1),
         shared_bytes=centres + weighted * 40 * n_features,
         total_bytes=max(sums, 24 * n_features),
         # Each thread may run a restart of k-means.
@@ -69,8 +69,9 @@ def _sample_bytes(views: Sequence[Matrix], n_clusters: int, dtype: np.dtype) -> 
 
 def _sketch_bytes(views: Sequence[Matrix], n_clusters: int) -> int:
     n_rows, rank = sample_size(1, len(views[0]), n_clusters), view_rank(n_clusters)
-    scores = n_rows * sum(min(rank, view.shape[1]) for view in views) * 8
-    axes = max(view.shape[1] for view in views) * (rank + 16) * 4
+    scores = n_rows * sum(min(rank, view.shape[1]) for view in views) * 4
+    widest = sorted(view.shape[1] for view in views)[-LARGE_JOBS:]
+    axes = sum(4 * min(width * (rank + 16), MAX_AXIS_VALUES) for width in widest)
     graph = n_rows * (40 * min(MAX_NEIGHBORS, n_rows // n_clusters + 10) + 40 * (n_clusters + 16))
-    # Two scalings, each with plain and inner scores, and the copies that join them.
-    return 6 * scores + max(4 * min(axes, 4 * MAX_AXIS_VALUES), 2 * graph)
+    # Two scalings, each with plain and inner scores, and the copies that join them in two ways.
+    return 10 * scores + max(4 * axes, LARGE_JOBS * graph)

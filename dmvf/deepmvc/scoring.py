@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmvf.algorithms.centres import Centres, ClusterSums
+from dmvf.algorithms.centres import Centres, ClusterSums, own_and_rival
 from dmvf.deepmvc.inputs import Samples
 from dmvf.engine.engine import Rows
 from dmvf.kernels.blocks import Block
-from dmvf.kernels.clustering import own_and_rival
 
 RESULT_TYPES = {"label": np.int32, "outlier_score": np.float32, "margin": np.float32}
 
@@ -46,15 +45,14 @@ class Scorer:
         self, blocks: list[Block], present: np.ndarray, labels: np.ndarray | None, out: Mapping[str, Rows], rows: slice
     ) -> None:
         results = {name: np.empty((len(present), *array.shape[1:]), array.dtype) for name, array in out.items()}
-        weights = present * self.view_weights
-        usual = weights @ self.mean_residuals
+        weights = np.multiply(present.T, self.view_weights[:, None], dtype=self.centres.dtype, order="C")
+        usual, n_clusters = self.mean_residuals @ weights, self.centres.n_clusters
         blocks = self.samples.weigh(blocks)
         for tile in self.centres.tiles(blocks):
-            distances = self.centres.distances([block[tile] for block in blocks], weights[tile])
-            found = distances.argmin(axis=1).astype(np.int32) if labels is None else labels[tile]
-            own, rival = own_and_rival(distances, found)
+            distances = self.centres.distances([block[tile] for block in blocks], weights[:, tile])
+            found, own, rival = own_and_rival(distances, n_clusters, None if labels is None else labels[tile])
             values = {
-                "distances": distances,
+                "distances": distances[:, :n_clusters],
                 "label": found,
                 "outlier_score": own / np.where(usual[tile] > 0, usual[tile], 1),
                 "margin": np.where(rival > 0, 1 - own / np.where(rival > 0, rival, 1), 0),

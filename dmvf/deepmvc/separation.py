@@ -1,13 +1,16 @@
 """Look for clusters with clear gaps between them. Graphs split such clusters badly if their sizes differ much."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
-from scipy.cluster.hierarchy import cut_tree, linkage
-from scipy.spatial.distance import cdist
+from scipy.cluster.hierarchy import fcluster, linkage
 
-from dmvf.algorithms.kmeans import Clustering, kmeans, lloyd
+from dmvf.algorithms.centres import ClusterSums
+from dmvf.algorithms.kmeans import kmeans, lloyd
+from dmvf.algorithms.pca import squared_lengths
 from dmvf.deepmvc.sketch import Sketch
+from dmvf.engine.passes import run_here
 
 # How isolated a row must be to count as an outlier is not known, so each of these is tried.
 _ISOLATIONS = (np.inf, 27, 9, 3, 1.5)
@@ -27,16 +30,11 @@ _MOST_WIDTH = 5
 def find_separated(sketch: Sketch, n_clusters: int) -> np.ndarray | None:
     """Return the labels of well-separated clusters, with −1 for outliers, or None if there are none."""
     points, best, lowest = sketch.joint(n_clusters), None, np.inf
-    for kept in _inlier_sets(sketch.isolation, n_clusters * (sketch.few_rows + 1)):
-        for found in _candidates(sketch, points[kept], n_clusters):
-            if not _is_separated(points[kept], found, sketch.few_rows):
-                continue
-            # By logarithms, no outlier is worth a cluster, however far it is.
-            nearest = cdist(points, found.centres[0]).min(axis=1)
-            loss = np.log(nearest + 1e-6 * np.abs(points[kept]).mean()).mean()
-            if loss < lowest - 1e-6:
-                best, lowest = np.full(len(points), -1, np.int32), loss
-                best[kept] = found.labels
+    sets = _inlier_sets(sketch.isolation, n_clusters * (sketch.few_rows + 1))
+    jobs = [partial(_try, search, sketch, points, kept, n_clusters) for kept in sets for search in (_split, _merge)]
+    for loss, labels in filter(None, run_here(jobs, sketch.n_threads)):
+        if loss < lowest - 1e-6:
+            best, lowest = labels, loss
     return best
 
 
@@ -49,32 +47,74 @@ def _inlier_sets(isolation: np.ndarray, least: int) -> Iterator[np.ndarray]:
         previous = len(kept)
 
 
-def _candidates(sketch: Sketch, points: np.ndarray, n_clusters: int) -> Iterator[Clustering]:
-    yield kmeans(sketch.engine, [points], n_clusters, _RESTARTS, sketch.random(), max_steps=_STEPS)
-    # k-means would rather halve a large cluster than find a small one. Merging finer groups by distance does not.
-    fine = kmeans(sketch.engine, [points], min(2 * n_clusters + 8, len(points)), 1, sketch.random(), max_steps=2)
-    sizes = np.bincount(fine.labels, minlength=len(fine.centres[0]))
-    centres, sizes = fine.centres[0][sizes > sketch.few_rows], sizes[sizes > sketch.few_rows]
-    if len(centres) > n_clusters:
-        members = np.eye(n_clusters)[cut_tree(linkage(centres, "average"), n_clusters)[:, 0]].T * sizes
-        yield lloyd([points], [members @ centres / members.sum(axis=1, keepdims=True)], np.ones(len(points)), _STEPS)
+def _try(
+    search: Callable[[Sketch, np.ndarray, int], np.ndarray | None],
+    sketch: Sketch,
+    points: np.ndarray,
+    kept: np.ndarray,
+    n_clusters: int,
+) -> tuple[float, np.ndarray] | None:
+    """Cluster the kept points. If the clusters are separated, return their loss and all points' labels."""
+    inliers = points[kept]
+    found = search(sketch, inliers, n_clusters)
+    if found is None:
+        return None
+    centres, sizes = _means(inliers, found, n_clusters)
+    if sizes.min() <= sketch.few_rows or not _is_separated(inliers, found, centres, sizes):
+        return None
+    labels = np.full(len(points), -1, np.int32)
+    labels[kept] = found
+    # By logarithms, no outlier is worth a cluster, however far it is.
+    nearest = np.sqrt(_squared_distances(points, centres).min(axis=1))
+    return np.log(nearest + 1e-6 * np.abs(inliers).mean()).mean(), labels
 
 
-def _is_separated(points: np.ndarray, found: Clustering, few_rows: int) -> bool:
-    (centres,), labels = found.centres, found.labels
-    if (sizes := np.bincount(labels, minlength=len(centres))).min() <= few_rows:
-        return False
-    distances, between = cdist(points, centres, "sqeuclidean"), cdist(centres, centres, "sqeuclidean")
-    own = distances[np.arange(len(points)), labels]
+def _split(sketch: Sketch, points: np.ndarray, n_clusters: int) -> np.ndarray:
+    return kmeans([points], n_clusters, _RESTARTS, sketch.random(), max_steps=_STEPS).labels
+
+
+def _merge(sketch: Sketch, points: np.ndarray, n_clusters: int) -> np.ndarray | None:
+    """k-means would rather halve a large cluster than find a small one. Merging finer groups by distance does not."""
+    n_groups = min(2 * n_clusters + 8, len(points))
+    centres, sizes = _means(points, kmeans([points], n_groups, 1, sketch.random(), max_steps=2).labels, n_groups)
+    centres, sizes = centres[sizes > sketch.few_rows], sizes[sizes > sketch.few_rows]
+    if len(centres) <= n_clusters:
+        return None
+    merged = fcluster(linkage(centres, "average"), n_clusters, "maxclust")
+    if merged.max() < n_clusters:
+        return None
+    members = np.eye(n_clusters)[merged - 1].T * sizes
+    return lloyd(
+        [points], [members @ centres / members.sum(axis=1, keepdims=True)], np.ones(len(points)), _STEPS
+    ).labels
+
+
+def _means(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the clusters' means and sizes."""
+    sums = ClusterSums.zeros(n_clusters, [points.shape[1]])
+    sums.add(0, points, labels, np.ones(len(points)))
+    return sums.means()[0], sums.sizes[0]
+
+
+def _squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    squares = points @ (-2 * centres.T)
+    squares += squared_lengths(centres)
+    squares += squared_lengths(points)[:, None]
+    return np.maximum(squares, 0, out=squares)
+
+
+def _is_separated(points: np.ndarray, labels: np.ndarray, centres: np.ndarray, sizes: np.ndarray) -> bool:
+    own, between = squared_lengths(points - centres[labels]), _squared_distances(centres, centres)
     np.fill_diagonal(between, np.inf)
-    if (
-        between
-        <= np.median(own) * (_LEAST_DISTANCE**2 / points.shape[1] + _CHANCE * np.add.outer(1 / sizes, 1 / sizes))
-    ).any():
+    least = _LEAST_DISTANCE**2 / points.shape[1] + _CHANCE * np.add.outer(1 / sizes, 1 / sizes)
+    if (between <= np.median(own) * least).any():
         return False
-    # Measured along the line between two centres, so that noise in other directions does not count.
-    clearances = (distances - own[:, None]) / between[labels]
-    clearances[np.arange(len(points)), labels] = np.inf
-    clear, widest = clearances.min(axis=1) > _CLEARANCE, _MOST_WIDTH**2 * np.median(own) + 1e-6 * between.min()
-    members = (labels == cluster for cluster in range(len(centres)))
-    return all(clear[rows].mean() >= _CLEAR_SHARE and np.median(own[rows]) <= widest for rows in members)
+    widest = _MOST_WIDTH**2 * np.median(own) + 1e-6 * between.min()
+    for cluster in range(len(centres)):
+        rows = np.flatnonzero(labels == cluster)
+        # Measured along the line between two centres, so that noise in other directions does not count.
+        clearances = (_squared_distances(points[rows], centres) - own[rows, None]) / between[cluster]
+        clearances[:, cluster] = np.inf
+        if (clearances.min(axis=1) > _CLEARANCE).mean() < _CLEAR_SHARE or np.median(own[rows]) > widest:
+            return False
+    return True

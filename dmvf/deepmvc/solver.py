@@ -33,6 +33,7 @@ class State:
     scales: Scales
     trust: np.ndarray  # each view's factor in the objective
     floor: float = 0.0
+    shrink: float = 0.0  # as `Step` has it
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Solver:
 
     def snapshot(self, state: State) -> Mapping[str, Any]:
         return {
-            **vars(state.assignment),
+            **{name: rows for name, rows in vars(state.assignment).items() if rows is not None},
             **{f"sums{view}": sums for view, sums in enumerate(state.sums.sums)},
             **{f"centres{view}": centres for view, centres in enumerate(state.centres)},
             **{f"scales{view}": scales for view, scales in enumerate(state.scales) if scales is not None},
@@ -75,21 +76,23 @@ class Solver:
             "view_weights": state.view_weights,
             "trust": state.trust,
             "floor": np.array([state.floor]),
+            "shrink": np.array([state.shrink]),
         }
 
     def restore(self, arrays: Mapping[str, ChunkedArray]) -> State:
         views = range(len(self.data.census))
         sums = tuple(arrays[f"sums{view}"][:] for view in views)
+        copy, dtype = self.data.engine.copy_rows, self.data.views.dtype
+        bounds = copy(arrays["bounds"], dtype) if "bounds" in arrays else None
         return State(
-            Assignment(
-                *(self.data.engine.copy_rows(arrays[name], arrays[name].dtype) for name in ("labels", "closeness"))
-            ),
+            Assignment(copy(arrays["labels"], np.int32), copy(arrays["closeness"], dtype), bounds),
             ClusterSums(sums, arrays["totals"][:], arrays["sizes"][:], arrays["losses"][:]),
             arrays["view_weights"][:],
             [arrays[f"centres{view}"][:] for view in views],
             [arrays[f"scales{view}"][:] if f"scales{view}" in arrays else None for view in views],
             arrays["trust"][:],
             float(arrays["floor"][:][0]),
+            0.0 if bounds is None else float(arrays["shrink"][:][0]),
         )
 
     def _prepare(self, centres: list[np.ndarray], state: State) -> Centres:
@@ -98,16 +101,21 @@ class Solver:
     def _search(self, state: State, centres: Centres, previous: Centres | None) -> tuple[State, float]:
         engine, views = self.data.engine, self.data.views
         eps, toll = _WEIGHTED_LOSS if self.data.weighted else _AUTHORS_LOSS
-        new = Assignment(engine.new_rows((), np.int32), engine.new_rows((len(views.widths),), np.float64))
-        step = partial(blocks.search_block, views, centres, previous, state.view_weights, eps, state.assignment, new)
-        sums = engine.map_reduce(step, partial(ClusterSums.zeros, self.n_clusters, views.widths))
+        new_rows = partial(engine.new_rows, dtype=views.dtype)
+        new = Assignment(engine.new_rows((), np.int32), new_rows((len(views.widths),)), new_rows(()))
+        step = blocks.Step(centres, previous, state.view_weights, eps, centres.drifts(state.centres), state.shrink)
+        search = partial(blocks.search_block, views, step, state.assignment, new)
+        sums = engine.map_reduce(search, partial(ClusterSums.zeros, self.n_clusters, views.widths))
         counts = sums.sizes.sum(axis=1)
         losses, used = sums.losses + toll * counts, counts > 0
         # A view is weighed by the loss that it would have if every sample had it.
         view_weights = (
             used * state.trust * 0.5 / np.sqrt(np.where(used, losses * views.n_rows / np.maximum(counts, 1), 1))
         )
-        return State(new, sums, view_weights, centres.values, state.scales, state.trust), float(view_weights @ losses)
+        weighed = state.view_weights > 0
+        shrink = float(np.sqrt((view_weights[weighed] / state.view_weights[weighed]).min(initial=1)))
+        after = State(new, sums, view_weights, centres.values, state.scales, state.trust, shrink=shrink)
+        return after, float(view_weights @ losses)
 
     def _recover_empty(self, state: State, means: list[np.ndarray]) -> list[np.ndarray]:
         """Put each empty cluster's centre by one of the worst-fitted samples. That cannot raise the objective."""
@@ -117,7 +125,8 @@ class Solver:
         search = partial(blocks.find_worst_fitted, state.assignment, state.view_weights, len(empty))
         rows = np.sort([row for _, row in blocks.worst_first(self.data.engine.map_reduce(search, list))[: len(empty)]])
         labels, closeness = (
-            np.concatenate([values[row : row + 1] for row in rows]) for values in vars(state.assignment).values()
+            np.concatenate([values[row : row + 1] for row in rows])
+            for values in (state.assignment.labels, state.assignment.closeness)
         )
         samples, owners = (
             take_rows(self.data.engine, self.data.views, rows),

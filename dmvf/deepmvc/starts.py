@@ -1,8 +1,8 @@
 """DeepMVC's first labels. Each start returns their clusters' sums, and the columns' scales."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from dmvf.algorithms.centres import ClusterSums, Scales
 from dmvf.deepmvc import blocks
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.separation import find_separated
-from dmvf.deepmvc.sketch import Sketch, view_rank
+from dmvf.deepmvc.sketch import Sketch
 from dmvf.engine.engine import Engine, Rows
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import slices
+from dmvf.kernels.blocks import Csr, slices
 from dmvf.kernels.hashing import fingerprint
 
 _JOINT_RESTARTS, _LAYER_RESTARTS = 10, 20
@@ -48,25 +48,24 @@ def from_labels(data: Dataset, present: Rows, n_clusters: int, labels: Rows) -> 
 
 def from_sample(data: Dataset, n_clusters: int, init: str) -> Start:
     """The "auto" and "spectral" starts."""
-    found = propose(sketch_sample(data, n_clusters, init), n_clusters, init)
+    found = propose(sketch_sample(data, n_clusters), n_clusters, init)
     sums = data.sample.sums(
         np.maximum(found.labels, 0), n_clusters, (found.labels >= 0).astype(float), range(len(data.census))
     )
     return Start(None, sums, found.sketch.scales, trust=found.sketch.trust if data.weighted else 1.0)
 
 
-def sketch_sample(data: Dataset, n_clusters: int, init: str) -> list[Sketch]:
-    # The second scaling is searched only for separated clusters, which need few components.
-    ranks = [view_rank(n_clusters), min(n_clusters + 2, view_rank(n_clusters))][: 2 if init == "auto" else 1]
-    return [Sketch(data, scales, n_clusters, rank) for scales, rank in zip(data.scalings, ranks, strict=False)]
+def sketch_sample(data: Dataset, n_clusters: int) -> list[Callable[[], Sketch]]:
+    """Return a function for each scaling, which makes its sketch when first called."""
+    return [cache(partial(Sketch, data, own, n_clusters, own is data.scalings[0])) for own in data.scalings]
 
 
-def propose(sketches: Sequence[Sketch], n_clusters: int, init: str) -> Proposal:
+def propose(sketches: Sequence[Callable[[], Sketch]], n_clusters: int, init: str) -> Proposal:
     # Standardising shrinks a column in which clusters lie far apart, so the views' own proportions get a try too.
     for sketch in sketches if init == "auto" and n_clusters > 1 else []:
-        if (labels := find_separated(sketch, n_clusters)) is not None:
-            return Proposal(labels, sketch, is_separated=True)
-    return Proposal(sketches[0].cluster_spectrally(n_clusters), sketches[0], is_separated=False)
+        if (labels := find_separated(sketch(), n_clusters)) is not None:
+            return Proposal(labels, sketch(), is_separated=True)
+    return Proposal(sketches[0]().cluster_spectrally(n_clusters), sketches[0](), is_separated=False)
 
 
 def joint_kmeans(data: Dataset, present: Rows, n_clusters: int) -> Start:
@@ -91,7 +90,7 @@ def layerwise(data: Dataset, present: Rows, n_clusters: int, hidden_sizes: Seque
             # All samples of a group have the same indicator row, so cluster the distinct rows, weighted by count.
             indicators = np.maximum(np.eye(width), _INDICATOR_FLOOR)
             weights = np.bincount(renames[view], counts, width)
-            merged = kmeans.kmeans(engine, [indicators], size, _LAYER_RESTARTS, random, weights).labels
+            merged = kmeans.kmeans([indicators], size, _LAYER_RESTARTS, random, weights=weights).labels
             renames[view], width = merged[renames[view]], size
         np.add.at(sums.sums[view], renames[view], fine.sums[view])
         sums.totals[view] = sums.sizes[view] = np.bincount(renames[view], counts, n_clusters)
@@ -131,7 +130,10 @@ def _cluster(
     for group in groups:
         weights = sample.present.take(group, axis=1).any(axis=1).astype(float)
         scaled = [sample.filled(view, scales[view]) for view in group]
-        labels = kmeans.kmeans(data.engine, scaled, n_clusters, n_restarts, random, weights).labels
+        # The centres of sparse rows can be far larger than the sample, so only the plan's threads have room.
+        is_sparse = any(isinstance(block, Csr) for block in scaled)
+        n_threads = min(data.sample_threads, data.engine.plan.n_threads) if is_sparse else data.sample_threads
+        labels = kmeans.kmeans(scaled, n_clusters, n_restarts, random, n_threads, weights).labels
         centres += sample.sums(labels, n_clusters, weights, group).means()
     n_passes = 1 if len(sample.present) == data.views.n_rows else kmeans.MAX_PASSES
     return kmeans.refine(data.engine, data.views, scales, present, groups, centres, n_passes)

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from dmvf.algorithms.centres import ClusterSums
+from dmvf.algorithms.centres import ClusterSums, own_and_rival
 from dmvf.algorithms.pca import unit_rows
 from dmvf.algorithms.progress import Progress
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.starts import propose, sketch_sample
-from dmvf.kernels.clustering import own_and_rival
+from dmvf.kernels.blocks import padded_copy
 
 
 def score_counts(data: Dataset, counts: Sequence[int], progress: Progress) -> list[dict[str, Any]]:
-    sketches, results = sketch_sample(data, max(counts), "auto"), []
+    sketches, results = sketch_sample(data, max(counts)), []
     # One space for all, or the scores could not be compared.
-    points = unit_rows(sketches[0].joint(max(counts)))
+    points = unit_rows(sketches[0]().joint(max(counts)))
     for n_clusters in counts:
         progress.say(f"trying {n_clusters} clusters")
         found = propose(sketches, n_clusters, "auto")
@@ -42,7 +42,7 @@ def silhouette(points: np.ndarray, labels: np.ndarray) -> float:
     sums.add(0, np.ascontiguousarray(points), labels, np.ones(len(labels)))
     squares, sizes = cdist(points, sums.means()[0], "sqeuclidean"), sums.sizes[0]
     variances = np.bincount(labels, squares[np.arange(len(labels)), labels]) / sizes
-    own, rival = own_and_rival(np.sqrt(squares + variances), labels)
+    _, own, rival = own_and_rival(padded_copy(np.sqrt(squares + variances), float), len(sizes), labels)
     # A point is not its own neighbour, and one that is alone scores 0.
     own *= np.sqrt(sizes / np.maximum(sizes - 1, 1))[labels]
     larger = np.maximum(own, rival)

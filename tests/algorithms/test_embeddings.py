@@ -17,8 +17,9 @@ def test_components_are_scikit_learns(form, width, monkeypatch):
     random = np.random.default_rng(0)
     rows = random.standard_normal((200, 4)) @ random.standard_normal((4, width)) + random.random((200, width))
     found, expected = pca.principal_components(form(rows), 4, random), PCA(4, svd_solver="full").fit_transform(rows)
-    assert_allclose(pdist(found.scores), pdist(expected), rtol=1e-3)
-    assert_allclose(found.leftovers, ((rows - rows.mean(axis=0)) ** 2).sum(axis=1) - (expected**2).sum(axis=1), 1e-2)
+    assert_allclose(pdist(found.scores) * found.unit, pdist(expected), rtol=1e-3)
+    leftovers = ((rows - rows.mean(axis=0)) ** 2).sum(axis=1) - (expected**2).sum(axis=1)
+    assert_allclose(found.leftovers * found.unit**2, leftovers, 1e-2)
 
 
 def test_outliers_do_not_claim_the_first_component():
@@ -33,8 +34,8 @@ def test_neighbours_are_exact():
     points = np.random.default_rng(0).standard_normal((700, 5))
     neighbors, distances = nearest_points(points, 6)
     exact = cdist(points, points, "sqeuclidean")
-    assert (np.sort(neighbors) == np.sort(np.argsort(exact)[:, 1:7])).all()
-    assert_allclose(distances[:, -1], np.sort(exact)[:, 6])
+    assert (neighbors == np.sort(np.argsort(exact)[:, 1:7])).all()
+    assert_allclose(distances, np.take_along_axis(exact, neighbors, 1), atol=1e-5)
 
 
 def test_each_piece_of_a_graph_gets_a_direction_of_its_own():
