@@ -1,35 +1,77 @@
 """Tables of (row ID, column ID, value), in any order."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from dmvf.engine.passes import run_here
 from dmvf.errors import InputError
+from dmvf.kernels.numbering import Numbering
 from dmvf.readers.identifiers import as_integers, store_column, typed
 from dmvf.readers.roles import LogRoles
+from dmvf.readers.sorting import Part
 from dmvf.readers.tables import Table
 from dmvf.readers.views import Entries, View
 from dmvf.readers.workspace import Workspace
+from dmvf.storage.ids import Ids
 
 
 def read_log(work: Workspace, table: Table, roles: LogRoles) -> View:
     """Rows and columns are in the order of their IDs, so the order of the log does not matter."""
     log = _in_place(work, table, roles) or _staged(work, _checked(table, roles))
-    ids = work.table(f"SELECT r, c FROM {log} GROUP BY GROUPING SETS ((r), (c))")
-    numbered = []
-    for axis in "rc":
-        distinct = f"(SELECT {axis} AS id FROM {ids} WHERE {axis} IS NOT NULL)"
-        place = f"(row_number() OVER (ORDER BY {typed(work, distinct, 'id')}) - 1)::INTEGER"
-        numbered.append(work.table(f"SELECT id, {place} AS n FROM {distinct}"))
-    row_ids, column_ids = (store_column(work, relation, "id") for relation in numbered)
     value = "1::INTEGER" if roles.value is None or table.reading.count else "value"
+    if ids := _few_integer_ids(work, log):
+        numbered = [work.stage([pa.table({"id": axis, "n": np.arange(len(axis), dtype=np.int32)})]) for axis in ids]
+        row_ids, column_ids = map(work.store_ids, ids)
+        parts = partial(_look_up, work, f"SELECT r, c, {value} FROM {log}", row_ids, column_ids)
+    else:
+        numbered, parts = _number_any_ids(work, log), None
+        row_ids, column_ids = (store_column(work, relation, "id") for relation in numbered)
     query = (
         f"SELECT a.n AS i, b.n AS j, {value} AS value FROM {log} "
         f"JOIN {numbered[0]} a ON r = a.id JOIN {numbered[1]} b ON c = b.id"
     )
-    return View(table.url, Entries(query, (len(row_ids), len(column_ids))), row_ids, column_ids, is_log=True)
+    return View(table.url, Entries(query, (len(row_ids), len(column_ids)), parts), row_ids, column_ids, is_log=True)
+
+
+def _number_any_ids(work: Workspace, log: str) -> list[str]:
+    """Return, for rows and for columns, the relation of each ID and its place `n`."""
+    ids, numbered = work.table(f"SELECT r, c FROM {log} GROUP BY GROUPING SETS ((r), (c))"), []
+    for axis in "rc":
+        distinct = f"(SELECT {axis} AS id FROM {ids} WHERE {axis} IS NOT NULL)"
+        place = f"(row_number() OVER (ORDER BY {typed(work, distinct, 'id')}) - 1)::INTEGER"
+        numbered.append(work.table(f"SELECT id, {place} AS n FROM {distinct}"))
+    return numbered
+
+
+def _few_integer_ids(work: Workspace, log: str) -> list[np.ndarray] | None:
+    """Return the rows' and the columns' IDs in order, if they are integers that fit in memory.
+
+    Those are found and looked up several times as fast as DuckDB groups and joins them.
+    """
+    if work.first(f"SELECT typeof(r), typeof(c) FROM {log}") != ("BIGINT", "BIGINT"):
+        return None
+    numberings = Numbering(), Numbering()
+    for batch in work.stream(f"SELECT r, c FROM {log}"):
+        _number_both(work, numberings, batch)
+        # The next batch may double a table, beside the old one.
+        if 4 * sum(numbering.nbytes for numbering in numberings) > work.spare_bytes:
+            return None
+    return [np.sort(numbering.keys()) for numbering in numberings]
+
+
+def _look_up(work: Workspace, query: str, row_ids: Ids, column_ids: Ids) -> Iterator[Part]:
+    numberings = Numbering(), Numbering()
+    _number_both(work, numberings, [row_ids[:], column_ids[:]])
+    for *ids, values in work.stream(query):
+        yield [*_number_both(work, numberings, ids), values]
+
+
+def _number_both(work: Workspace, numberings: Sequence[Numbering], ids: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return run_here([partial(one.number, keys) for one, keys in zip(numberings, ids, strict=True)], work.n_threads)
 
 
 def _in_place(work: Workspace, table: Table, roles: LogRoles) -> str | None:

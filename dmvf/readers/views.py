@@ -1,6 +1,6 @@
 """A matrix on its way from a user's file to a store, and the moves that put its values in row order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ class Entries:
 
     query: str
     shape: tuple[int, int]
+    parts: Callable[[], Iterable[Part]] | None = None  # the same entries, by a quicker way
     is_sparse = True
 
 
@@ -36,7 +37,9 @@ class View:
         """Return the values in a form that `write_matrix` takes."""
         if isinstance(self.values, Matrix):
             return self.values
-        return sorted_blocks(work, work.stream(f"SELECT i, j, value FROM ({self.values.query})"), self.values.shape)
+        entries = self.values
+        parts = entries.parts() if entries.parts else work.stream(f"SELECT i, j, value FROM ({entries.query})")
+        return sorted_blocks(work, parts, entries.shape)
 
     def stored(self, work: Workspace) -> Matrix:
         """Return the view in memory or in a store, where it outlasts the user's open file."""

@@ -37,8 +37,8 @@ class Workspace:
 
     def __init__(self, max_memory: str | int | None, n_jobs: int | None, work_dir: files.Location | None) -> None:
         resources = find_resources(max_memory, n_jobs, [])
-        self._database_bytes = int((resources.driver_memory - _OWN_BYTES) * _DATABASE_SHARE)
-        self.n_threads = max(min(resources.driver_threads, self._database_bytes // _BYTES_PER_THREAD), 1)
+        self.spare_bytes = int((resources.driver_memory - _OWN_BYTES) * _DATABASE_SHARE)
+        self.n_threads = max(min(resources.driver_threads, self.spare_bytes // _BYTES_PER_THREAD), 1)
         self.stores = Scratch(work_dir)
         self._spill = Scratch(work_dir if files.is_local(self.stores.url) else None)
         self._names = (f"t{number}" for number in itertools.count())
@@ -155,10 +155,10 @@ class Workspace:
     def _database(self) -> Any:
         import duckdb
 
-        if self._database_bytes < _BYTES_PER_THREAD:
+        if self.spare_bytes < _BYTES_PER_THREAD:
             raise BudgetError("Matching IDs needs a max_memory (--max-memory) of 600MB or more.")
         settings: dict[str, Any] = {
-            "memory_limit": f"{self._database_bytes}B",
+            "memory_limit": f"{self.spare_bytes}B",
             "threads": self.n_threads,
             "temp_directory": self._spill.new_folder(),
             "autoinstall_known_extensions": False,

@@ -22,7 +22,7 @@ _LOG = {"row_id": "item", "column_id": "user", "value": "value"}
 
 def logs(setting: Setting) -> None:
     """Shuffled logs in Parquet and CSV, with integer and text IDs, beside pandas."""
-    n_rows = setting.rows(5_000_000)
+    n_rows = setting.rows(2_000_000)
     for suffix in ("parquet", "csv"):
         for ids in ("integer", "text"):
             log = _made(setting, f"log-{ids}.{suffix}", _write_log, n_rows, ids == "text")
@@ -30,7 +30,7 @@ def logs(setting: Setting) -> None:
 
 
 def large_log(setting: Setting) -> None:
-    """A Parquet log of 200 million rows within 2 GB, beside DuckDB's sort. It takes minutes, and 12 GB of disk."""
+    """A Parquet log of 200 million rows within 2 GB, beside DuckDB's sort. It takes minutes, and 10 GB of disk."""
     n_rows = setting.rows(200_000_000)
     log = _made(setting, "log-integer.parquet", _write_log, n_rows, False)
     jobs = {"DuckDB's sort": partial(_duckdb_sort, log), "dmvf": partial(_convert, log, max_memory="2GB", **_LOG)}
@@ -39,17 +39,17 @@ def large_log(setting: Setting) -> None:
 
 def tables(setting: Setting) -> None:
     """Tables with a row for each sample, of numbers or of text, beside pandas."""
-    for suffix, n_rows, width in ("csv", 100_000, 100), ("csv", 1_000, 10_000), ("parquet", 500_000, 100):
+    for suffix, n_rows, width in ("csv", 50_000, 100), ("csv", 500, 10_000), ("parquet", 200_000, 100):
         table = _made(setting, f"table-{width}.{suffix}", _write_table, setting.rows(n_rows), width)
         _race(f"{setting.rows(n_rows):,} × {width:,} numbers, .{suffix}", table, {"pandas": _pandas_table})
-    texts = _made(setting, "texts.csv", _write_texts, setting.rows(40_000))
-    _race(f"{setting.rows(40_000):,} texts of 60 words", texts, {"pandas, CountVectorizer": _count_words}, text="text")
+    texts = _made(setting, "texts.csv", _write_texts, setting.rows(20_000))
+    _race(f"{setting.rows(20_000):,} texts of 60 words", texts, {"pandas, CountVectorizer": _count_words}, text="text")
 
 
 def arrays(setting: Setting) -> None:
     """Dense and sparse arrays in .npy, .npz, .mtx, .h5ad and .mat, beside each format's own reader."""
     for name, (peer, _, _) in _FORMATS.items():
-        n_rows = setting.rows(50_000 if name.endswith(".mtx") else 200_000)
+        n_rows = setting.rows(25_000 if name.endswith(".mtx") else 100_000)
         path = _made(setting, name, _write_array, n_rows)
         _race(f"{n_rows:,} rows, {name}", path, {peer: _read_array}, samples="rows")
 

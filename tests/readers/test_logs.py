@@ -8,6 +8,7 @@ import pytest
 
 import dmvf
 from dmvf.errors import BudgetError, InputError
+from dmvf.kernels.numbering import Numbering
 from dmvf.readers import open_files, sorting, tables, workspace
 
 LOG = {"row_id": "item", "column_id": "user"}
@@ -67,6 +68,19 @@ def test_uneven_entries_are_sorted_in_small_blocks(monkeypatch, shape):
     np.add.at(expected, entries[:2], entries[2])
     np.testing.assert_array_equal(np.vstack([block.toarray() for block in blocks]), expected)
     assert max(block.nnz + block.shape[0] for block in blocks) <= 1000
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_integer_ids_of_any_size(tmp_path, monkeypatch, fits):
+    monkeypatch.setattr(Numbering, "nbytes", 0 if fits else 10**15)
+    random = np.random.default_rng(0)
+    ids = np.array([0, -1, 2**63 - 1, -(2**63), *(np.arange(1, 90) << 40)])
+    log = pd.DataFrame({"item": random.choice(ids, 500), "user": random.choice(ids, 500)})
+    log.to_parquet(tmp_path / "log.parquet")
+    matrix = dmvf.convert(tmp_path / "log.parquet", tmp_path / "out.zarr", **LOG)
+    expected = pd.crosstab(log.item, log.user)
+    assert contents(matrix) == (list(expected.index), expected.to_numpy().tolist())
+    assert matrix.column_ids[:].tolist() == list(expected.columns)
 
 
 def test_counting_and_thresholds(write, tmp_path):
