@@ -13,7 +13,7 @@ from dmvf.kernels.blocks import Block, Csr, slices
 
 _DAMPINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log1p": np.log1p,
-    "1+log": lambda x: np.log(np.maximum(x, 1)) + np.minimum(x, 1),
+    "1+log": lambda x: x if x.max() <= 1 else np.log(np.maximum(x, 1)) + np.minimum(x, 1),
 }
 _PART_VALUES = 1 << 15
 

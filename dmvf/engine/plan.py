@@ -169,7 +169,9 @@ class _Job:
     def choose_block_rows(self, layout: _Layout) -> int:
         """Return the best number of rows that fits, or 0."""
         row_bytes = self.needs.row_bytes + sum(m.nbytes for m in self.matrices) / self.n_rows
-        rows = min(max(_BLOCK_BYTES / row_bytes, _EFFICIENT_ROWS), max(self._room(layout), 1) / row_bytes)
+        # Each block goes through much of the running total, so it should be the larger of the two.
+        best_bytes = min(max(_BLOCK_BYTES, 2 * self.needs.total_bytes), 4 * _BLOCK_BYTES)
+        rows = min(max(best_bytes / row_bytes, _EFFICIENT_ROWS), max(self._room(layout), 1) / row_bytes)
         # Equal blocks for every task; several, where sparse rows may be uneven.
         uneven = layout.n_tasks > 1 and any(m.is_sparse for m in self.matrices)
         per_task = max(math.ceil(self.n_rows / layout.n_tasks / rows), 4 if uneven else 1)

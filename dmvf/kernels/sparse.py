@@ -15,7 +15,7 @@ _PREFETCH_ENTRIES, _PREFETCH_ROWS = 12, 4
 # Panels of these many cache lines cover any rank. LLVM would split other widths into single numbers.
 _PANEL_LINES = (4, 2, 1)
 # A band's share of the factor should stay in cache, but each band costs every row about as much as a few entries.
-_BAND_BYTES, _SHORTEST_RUN = 3 << 19, 6
+_BAND_BYTES, _SHORTEST_RUN = 2 << 20, 6
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,13 +8,14 @@ from dmvf.kernels.jit import inlined, kernel
 
 @kernel
 def look_up(values: np.ndarray, table: np.ndarray, out: np.ndarray) -> bool:
-    """Write `table[values]`, and tell whether every value was a place in the table."""
-    n_others, last, zero = 0, values.dtype.type(len(table) - 1), values.dtype.type(0)
+    """Write `table[values]`, or return False at the first value that is no place in the table."""
+    last = values.dtype.type(len(table) - 1)
     for i in range(len(values)):
-        place = np.int32(values[i] if (values[i] > zero) & (values[i] <= last) else zero)
-        n_others += values.dtype.type(place) != values[i]
-        out[i] = table[np.uint32(place)]
-    return n_others == 0
+        value = values[i]
+        if not 0 <= value <= last or np.floor(value) != value:
+            return False
+        out[i] = table[np.uint32(np.int32(value))]
+    return True
 
 
 @kernel

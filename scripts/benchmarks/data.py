@@ -14,6 +14,7 @@ from benchmarks.harness import Setting
 PART_ROWS = 50_000
 # Later parts repeat these: drawing them all would take longer than any fit.
 _DISTINCT_PARTS = 8
+_N_TOPICS = 32
 _ITEM_STORES = ["content", "interactions"]
 
 
@@ -40,9 +41,17 @@ def write_items(
 
     def draw(part: int, size: int) -> tuple[Any, Any]:
         counts = {"words_per_item": draws[0], "users_per_item": draws[1]}
-        return dmvf.datasets.make_items(size, *widths, 32, **counts, dtype="f4", random_state=setting.seed, part=part)
+        return dmvf.datasets.make_items(
+            size, *widths, _N_TOPICS, **counts, dtype="f4", random_state=setting.seed, part=part
+        )
 
     return _write(_folder(setting, "items", n_rows, *widths, *draws), _ITEM_STORES, n_rows, draw)
+
+
+def main_topics(setting: Setting, n_rows: int) -> np.ndarray:
+    """Return the topic that gave most of each item of `write_items`. Topics are the first draw of `make_items`."""
+    parts = [_random(setting, part).integers(_N_TOPICS, size=(PART_ROWS, 2))[:, 0] for part in range(_DISTINCT_PARTS)]
+    return np.resize(np.concatenate(parts), n_rows)
 
 
 def write_uniform(setting: Setting, n_rows: int, widths: tuple[int, int], density: float) -> list[Path]:
