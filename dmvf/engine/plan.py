@@ -19,7 +19,7 @@ from dmvf.storage.chunks import CHUNK_BYTES, ChunkedArray
 from dmvf.storage.foreign import ForeignArray
 from dmvf.storage.matrices import MappedMatrix, Matrix
 
-# Python with NumPy, Dask, scikit-learn and Numba, at the peak of compiling the kernels.
+# Python with NumPy, Dask, Numba and perhaps scikit-learn, at the peak of compiling the kernels.
 RUNTIME_BYTES = 380 * 10**6
 # Larger blocks are no faster: they leave the cache, and the allocator gives their memory back each time.
 _BLOCK_BYTES = 16 << 20
@@ -190,6 +190,11 @@ class _Job:
         plan = self._plan(layout, block_rows)
         if plan.loaded:
             return plan
+        # Whole chunks of our own are read in place, and cut ones are copied.
+        own = (a.chunk_rows for m in self.matrices for a in m.arrays if isinstance(a, ChunkedArray) and a.ndim == 2)
+        height = max((height for height in own if height <= block_rows), default=1)
+        if not self.fixed_rows and self._fits(layout, aligned := block_rows // height * height):
+            plan = self._plan(layout, aligned)
         # Blocks that cut through another program's chunks would decode those chunks again and again.
         awkward = [m for m in self.matrices if m.is_sparse and _chunk_bytes(m) > _BLOCK_BYTES]
         heights = {m: m.arrays[0].chunk_rows for m in self.matrices if _chunk_bytes(m) and not m.is_sparse}  # type: ignore[union-attr]
@@ -247,7 +252,7 @@ class _Job:
     def _reading_bytes(self) -> int:
         arrays = [array for matrix in self.matrices for array in matrix.arrays]
         decoding = max((a.working_bytes for a in arrays if isinstance(a, ForeignArray)), default=0)
-        return decoding + sum(min(a.nbytes, CHUNK_BYTES) for a in arrays if isinstance(a, ChunkedArray))
+        return decoding + sum(min(a.nbytes, a.chunk_bytes) for a in arrays if isinstance(a, ChunkedArray))
 
     def _kept_bytes(self, matrix: Matrix) -> int:
         if matrix.is_sparse:

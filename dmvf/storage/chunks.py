@@ -17,6 +17,7 @@ from dmvf.storage import files, metadata
 from dmvf.storage.scratch import is_scratch
 
 CHUNK_BYTES = 2 << 20
+_AHEAD_CHUNKS = 16
 
 
 class ChunkedArray:
@@ -51,6 +52,10 @@ class ChunkedArray:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def chunk_bytes(self) -> int:
+        return self.chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
+
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(len(self))
         out = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
@@ -63,6 +68,7 @@ class ChunkedArray:
             else:
                 part[:] = self._cut_chunk(index, offset, offset + len(part))
             position += len(part)
+        self._read_ahead(start, stop)
         return out
 
     def __setitem__(self, rows: slice, values: np.ndarray) -> None:
@@ -115,6 +121,14 @@ class ChunkedArray:
         expected = None if self._checksums is None else int(self._checksums[index])
         return files.read_checked(self._chunk_url(index), out, expected)
 
+    def _read_ahead(self, start: int, stop: int) -> None:
+        """If this thread reads in order, let the disk fetch its next rows while it computes."""
+        if start in (last := getattr(self._unfinished, "row", 0), last - 1):
+            end = min(2 * stop - start, len(self), stop + _AHEAD_CHUNKS * self.chunk_rows)
+            for index in range(-(-stop // self.chunk_rows), -(-end // self.chunk_rows)):
+                files.read_ahead(self._chunk_url(index))
+        self._unfinished.row = stop
+
     def _chunk_url(self, index: int) -> str:
         return f"{self.url}/c.{index}" + ".0" * (self.ndim - 1)
 
@@ -131,7 +145,9 @@ class ChunkedArray:
 
 
 def rows_per_chunk(row_shape: tuple[int, ...], dtype: DTypeLike) -> int:
-    return max(CHUNK_BYTES // max(math.prod(row_shape) * np.dtype(dtype).itemsize, 1), 1)
+    """A power of two, so that blocks can line up with the chunks of several arrays at once."""
+    row_bytes = max(math.prod(row_shape) * np.dtype(dtype).itemsize, 1)
+    return 2 ** max(round(math.log2(CHUNK_BYTES / row_bytes)), 0)
 
 
 class ArrayWriter:

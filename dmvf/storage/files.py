@@ -77,6 +77,13 @@ def read(url: str) -> bytes:
     return Path(url).read_bytes() if is_local(url) else filesystem(url).cat_file(url)
 
 
+def read_ahead(url: str) -> None:
+    """Ask the system to start reading a local file into its cache."""
+    if is_local(url) and hasattr(os, "posix_fadvise"):
+        with suppress(OSError), open(url, "rb", buffering=0) as file:  # The read itself will report any fault.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+
+
 @contextmanager
 def writing(url: str) -> Iterator[None]:
     """Explain a failure to write."""
