@@ -44,6 +44,7 @@ class Pass:
     def run(self, span: slice) -> Any:
         if self._work is None:
             return None
+        reuse_freed_blocks()
         step, zero = self._work
         total = zero()
         for start in range(span.start, span.stop, self._block_rows):
@@ -76,7 +77,6 @@ class ShippedPass:
             files.write_checked(f"{self._folder}/{index}", np.frombuffer(buffer.raw(), np.uint8))
 
     def run(self, span: slice) -> Any:
-        reuse_freed_blocks()
         try:
             buffers = [files.read_checked(f"{self._folder}/{i}", aligned_empty(n)) for i, n in enumerate(self._sizes)]
             with one_blas_thread():

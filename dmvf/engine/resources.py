@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
+import numpy as np
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
@@ -56,10 +57,11 @@ def find_resources(max_memory: str | int | None, n_jobs: int | None, workers: li
 
 @functools.cache
 def reuse_freed_blocks() -> None:
-    """Let this worker's allocator keep one block's memory for the next, as it does in other processes.
+    """Let the allocator keep one block's memory for the next, which the system would otherwise zero afresh.
 
-    Dask sets MALLOC_TRIM_THRESHOLD_, after which glibc maps and zeroes every array of over 128 kB afresh.
+    glibc keeps twice the largest array of under 32 MB that it has freed. Dask's workers switch that rule off.
     """
+    np.empty(31 << 20, np.uint8)
     if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
