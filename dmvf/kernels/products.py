@@ -12,8 +12,8 @@ from dmvf.kernels.sparse import transpose as transpose
 def add_product(out: np.ndarray, block: Block | Bands, factor: np.ndarray, scale: float = 1.0) -> None:
     """out += scale · block · factor"""
     if isinstance(block, Bands):
-        for columns, band in block.parts:
-            add_product(out, band, factor[columns], scale)
+        for band in block.parts:
+            add_product(out, band, factor, scale)
     elif isinstance(block, Csr):
         _check_shapes(block, out, factor)
         sparse.multiply(block, out, factor, scale, transposed=False)
@@ -26,8 +26,8 @@ def add_product(out: np.ndarray, block: Block | Bands, factor: np.ndarray, scale
 def add_transposed_product(out: np.ndarray, block: Block | Bands, factor: np.ndarray, scale: float = 1.0) -> None:
     """out += scale · blockᵀ · factor"""
     if isinstance(block, Bands):
-        for columns, band in block.parts:
-            add_transposed_product(out[columns], band, factor, scale)
+        for band in block.parts:
+            add_transposed_product(out, band, factor, scale)
     elif isinstance(block, Csr):
         _check_shapes(block, factor, out)
         sparse.multiply(block, factor, out, scale, transposed=True)

@@ -20,9 +20,9 @@ _BAND_BYTES, _SHORTEST_RUN = 2 << 20, 6
 
 @dataclass(frozen=True, slots=True)
 class Bands:
-    """A sparse block, cut into bands of columns. Products with it equal those with the block bit for bit."""
+    """A sparse block, as a sum of bands of its columns. Products with it equal those with the block bit for bit."""
 
-    parts: list[tuple[slice, Csr]]
+    parts: list[Csr]
 
 
 def in_bands_if_faster(block: Block, factor_row_bytes: int) -> Block | Bands:
@@ -34,14 +34,11 @@ def in_bands_if_faster(block: Block, factor_row_bytes: int) -> Block | Bands:
 
 
 def in_bands(block: Csr, n_bands: int) -> Bands:
-    width = -(-block.n_columns // n_bands)
-    columns, n_rows = slices(block.n_columns, width), len(block)
     data, indices = np.empty_like(block.data), np.empty_like(block.indices)
-    indptr = np.empty(len(columns) * n_rows + 1, np.int64)
-    _cut(block.data, block.indices, block.indptr, width, len(columns), data, indices, indptr)
-    stacked = (Csr(data, indices, indptr, band.stop - band.start) for band in columns)
-    parts = (part[i * n_rows : (i + 1) * n_rows] for i, part in enumerate(stacked))
-    return Bands(list(zip(columns, parts, strict=True)))
+    indptr = np.empty(n_bands * len(block) + 1, np.int64)
+    _cut(block.data, block.indices, block.indptr, block.n_columns, n_bands, data, indices, indptr)
+    stacked = Csr(data, indices, indptr, block.n_columns)
+    return Bands([stacked[rows] for rows in slices(len(stacked), len(block))])
 
 
 def transpose(block: Csr) -> Csr:
@@ -103,7 +100,7 @@ def _cut(
     data: np.ndarray,
     indices: np.ndarray,
     indptr: np.ndarray,
-    width: int,
+    n_columns: int,
     n_bands: int,
     new_data: np.ndarray,
     new_indices: np.ndarray,
@@ -111,19 +108,19 @@ def _cut(
 ) -> None:
     """Write the bands one below the other."""
     n_rows, one = len(indptr) - 1, np.uint64(1)
-    cursors = np.zeros(n_bands + 1, np.uint64)
+    edges, cursors = np.arange(n_bands + 1) * n_columns // n_bands, np.zeros(n_bands, np.uint64)
     for band in range(1, n_bands):
-        edge, count = np.int32(band * width), 0
+        edge, count = np.int32(edges[band]), 0
         for entry in range(len(indices)):
             count += indices[entry] < edge
         cursors[band] = count
     for row in range(n_rows):
         position, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         for band in range(n_bands):
-            place, first = cursors[band], band * width
+            place, end = cursors[band], edges[band + 1]
             new_indptr[band * n_rows + row] = place
-            while position < stop and indices[position] < first + width:
-                new_data[place], new_indices[place] = data[position], indices[position] - first
+            while position < stop and indices[position] < end:
+                new_data[place], new_indices[place] = data[position], indices[position]
                 position, place = position + one, place + one
             cursors[band] = place
     new_indptr[-1] = len(data)
