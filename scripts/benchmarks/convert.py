@@ -1,6 +1,7 @@
 """Read users' files, and write and read stores and models.
 
-The peers hold the whole matrix in memory and save it with NumPy or SciPy, with no checksum and no flush to disk.
+The peers hold the whole matrix in memory and save it with NumPy or SciPy, with no checksum. Everyone's output
+is flushed to disk, as dmvf's always is.
 """
 
 import shutil
@@ -16,6 +17,7 @@ import scipy.sparse
 
 import dmvf
 from benchmarks.harness import Setting, apart, compare, seconds
+from dmvf.storage.files import flush_tree
 
 _LOG = {"row_id": "item", "column_id": "user", "value": "value"}
 
@@ -86,7 +88,7 @@ def _time(job: Callable[[Path], object], parent: Path, repeats: int = 3) -> floa
     times = []
     for _ in range(repeats):
         with tempfile.TemporaryDirectory(dir=parent) as folder:
-            times.append(seconds(partial(job, Path(folder))))
+            times.append(seconds(partial(job, Path(folder))) + seconds(partial(flush_tree, folder)))
     return statistics.median(times)
 
 
