@@ -117,7 +117,7 @@ _Parsed = tuple[list[pa.Array], np.ndarray, int]  # columns, their lines, and th
 def _characters_per_batch(layout: Layout) -> int:
     """Each column of a batch has a fixed cost, so a very wide table needs more than a few rows at a time."""
     row = sum(min(len(cell) + 1, _CHARACTERS_PER_CELL) for cells in layout.sample[:1] for cell in cells)
-    n_rows = np.clip(2 * _CELLS_PER_BATCH // len(layout.names), _FEWEST_ROWS, 8 * _FEWEST_ROWS)
+    n_rows = np.clip(_CELLS_PER_BATCH // len(layout.names), _FEWEST_ROWS, 8 * _FEWEST_ROWS)
     return max(_CHARACTERS_PER_BATCH, int(n_rows) * row)
 
 
