@@ -7,6 +7,8 @@ import numba
 
 # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+# No kernel is called from C, so compiling that entry point would be time lost.
+_OPTIONS["no_cfunc_wrapper"] = True
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -65,7 +65,7 @@ def compilation(setting: Setting) -> None:
     print(f"  {'seconds':<14}{'first run':>10}{'second':>10}{'another k':>10}")
     with tempfile.TemporaryDirectory(dir=setting.folder) as folder:
         first, other = (_commands(setting, folder, k) for k in (10, 37))
-        for name in ("fit lce", "recommend", "fit deepmvc", "predict"):
+        for name in ("fit lce", "recommend", "fit deepmvc", "predict", "mixed views", "demo"):
             environment = {**os.environ, "NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
             run = partial(subprocess.run, env=environment, check=True, stdout=subprocess.DEVNULL)
             times = [seconds(partial(run, [sys.executable, *commands[name]])) for commands in (first, first, other)]
@@ -94,5 +94,7 @@ def _commands(setting: Setting, folder: str, k: int) -> dict[str, list[object]]:
         "recommend": ["recommend", lce, *items, "-o", table],
         "fit deepmvc": ["fit", "deepmvc", *views, "--n-clusters", str(k), *seed, "-o", mvc],
         "predict": ["predict", mvc, *views, "-o", table],
+        "mixed views": ["fit", "deepmvc", "--view", left, "--view", content, "--n-clusters", str(k), "-o", mvc],
     }
-    return {name: ["-m", "dmvf", *words, "--overwrite", "--quiet"] for name, words in commands.items()}
+    commands = {name: [*words, "--overwrite"] for name, words in commands.items()} | {"demo": ["demo"]}
+    return {name: ["-m", "dmvf", *words, "--quiet"] for name, words in commands.items()}
