@@ -27,11 +27,11 @@ from dmvf.algorithms.shuffle import Inbox, Message, Shuffle, by_group, pack, sor
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Block, Csr, cast, slices, stack, take
-from dmvf.kernels.largest import keep_largest
+from dmvf.kernels.largest import Arrays, keep_largest
 from dmvf.kernels.postings import search_postings
 
 # Given rows' numbers, and the scores and numbers of their neighbours, makes the messages for the next step.
-Report = Callable[[np.ndarray, np.ndarray, np.ndarray], Iterable[Message]]
+Report = Callable[[Arrays], Iterable[Message]]
 
 PART_VALUES = 1 << 21
 _MAX_CELLS, _MAX_CENTRE_VALUES = 512, 1 << 21
@@ -39,7 +39,7 @@ _DENSE_SHARE = 0.1
 _LIST_ROWS = 192
 # Cells are searched in rounds, so that scratch storage never holds a whole copy of large data.
 _ROUND_BYTES, _ROUND_SHARE = 2 << 30, 0.25
-_SHORTEST_ROW = 32
+_SHORTEST_ROW, _FEWEST_RUNS = 32, 32
 
 
 @dataclass(frozen=True)
@@ -79,14 +79,14 @@ def find_neighbours(
     n_rows, width, blocks = views.n_rows, sum(views.widths), _draw_sample(engine, views)
     row_values = sum(count_in_rows(block).mean() for block in blocks)
     is_sparse = row_values < _DENSE_SHARE * width
-    row_bytes = 8 * row_values if is_sparse else 4 * width
+    row_bytes = 8 * (row_values + 1) if is_sparse else 4 * width
     is_cut = effort.cuts_rows and n_rows * row_bytes > _ROUND_BYTES
-    row_length = max(_ROUND_BYTES // (8 * n_rows), _SHORTEST_ROW) if is_cut else width
+    row_length = max(_ROUND_BYTES // (8 * n_rows) - 2, _SHORTEST_ROW) if is_cut else width
     search = _Search(views, is_sparse, row_length, n_neighbors, effort)
 
     sample = search.join(blocks)
     centres = _place_cells(search, sample)
-    n_copies = effort.overlap if centres else 1
+    n_copies = 1 if centres is None else min(effort.overlap, len(centres.dense))
     n_bytes = n_copies * n_rows * sample.nbytes / len(sample)
     n_rounds = math.ceil(n_bytes / max(_ROUND_BYTES, _ROUND_SHARE * n_rows * row_bytes))
     del blocks, sample
@@ -110,7 +110,7 @@ def scratch_bytes(n_bytes: int) -> int:
 def _draw_sample(engine: Engine, views: Views) -> list[Block]:
     """Return short runs of rows from all over the data. Single rows would take a pass over all of it to read."""
     n_rows, n_values = views.n_rows, max(sum(matrix.n_values for matrix in views.matrices), 1)
-    n_runs = min(math.ceil(4 * n_values / PART_VALUES), _MAX_CELLS, n_rows)
+    n_runs = min(max(4 * n_values // PART_VALUES, _FEWEST_RUNS), _MAX_CELLS, n_rows)
     n_sample = min(max(n_rows // 8, 4096), 32 * _MAX_CELLS, 2 * PART_VALUES * n_rows // n_values, n_rows)
     read = partial(_read_runs, views, np.arange(n_runs) * n_rows // n_runs, max(n_sample // n_runs, 1))
     return [stack(blocks) for blocks in zip(*engine.map_reduce(read, list), strict=True)]
@@ -177,6 +177,8 @@ def _search_cell(search: _Search, report: Report, n_shares: int, work: tuple[Inb
     cell, share = work
     for numbers, rows in _cut_into_parts(search, cell):
         wanted = slice(len(rows) * share // n_shares, len(rows) * (share + 1) // n_shares)
+        if wanted.start == wanted.stop:
+            continue
         best = Best(wanted.stop - wanted.start, search.n_neighbors + 1, np.float32)
         if isinstance(rows, Csr):
             n_candidates = 2 * search.n_neighbors + search.effort.candidates
@@ -185,7 +187,7 @@ def _search_cell(search: _Search, report: Report, n_shares: int, work: tuple[Inb
         else:
             _search_lists(rows, wanted, search.effort.probes, best)
         scores, nearest = best.without(numbers_in(wanted))
-        yield from report(numbers[wanted], scores, np.where(nearest >= 0, numbers[nearest], -1))
+        yield from report((numbers[wanted], scores, np.where(nearest >= 0, numbers[nearest], -1)))
 
 
 def _search_lists(rows: np.ndarray, wanted: slice, n_probes: int, best: Best) -> None:
@@ -195,8 +197,11 @@ def _search_lists(rows: np.ndarray, wanted: slice, n_probes: int, best: Best) ->
         return
     probed = nearest_centres(rows, place_centres(rows[::2].copy(), n_lists, 3), n_probes)
     lists = dict(by_group(probed[:, 0]))
-    for index, visits in by_group(probed[wanted].ravel()):
-        if index in lists:
-            # Only a heap of near-duplicates makes a list this long, and any of them is as good a neighbour.
-            members, visitors = lists[index][: 16 * len(rows) // n_lists], visits // n_probes
-            best.search(Queries(rows[wanted].take(visitors, 0)), Candidates(rows.take(members, 0)), members, visitors)
+    # A row's own list goes first. It has the nearest rows, and few from the others then get in.
+    for visited in probed[wanted, :1], probed[wanted, 1:]:
+        for index, visits in by_group(visited.ravel()):
+            if index in lists:
+                # Only a heap of near-duplicates makes a list this long, and any of them is as good a neighbour.
+                members, visitors = lists[index][: 16 * len(rows) // n_lists], visits // visited.shape[1]
+                queries, candidates = Queries(rows[wanted].take(visitors, 0)), Candidates(rows.take(members, 0))
+                best.search(queries, candidates, members, visitors)

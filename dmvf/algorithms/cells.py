@@ -9,9 +9,10 @@ from dmvf.kernels.largest import largest_of_sums
 from dmvf.kernels.products import transpose
 
 # A sparse centre keeps its largest values, so that few centres share a feature and finding the nearest is quick.
-_CENTRE_VALUES = 256
+_CENTRE_VALUES = 512
 # In this many dimensions, one can be spared.
 _MANY_COLUMNS = 16
+_SETTLING_STEPS = 3
 
 
 def place_centres(rows: Block, n_centres: int, n_steps: int) -> Candidates:
@@ -25,8 +26,10 @@ def place_centres(rows: Block, n_centres: int, n_steps: int) -> Candidates:
         return Queries.of(unit_rows(sums)).as_candidates()
 
     centres = as_centres(take(rows, np.random.default_rng(0).choice(len(rows), n_centres, replace=False)))
-    for _ in range(n_steps):
+    for n_left in range(n_steps, 0, -1):
         homes = nearest_centres(rows, centres, 1)[:, 0].astype(np.int32)
+        if n_left > _SETTLING_STEPS:
+            _split_largest(homes, n_centres)
         if isinstance(rows, Csr):
             members = transpose(Csr(ones, homes, np.arange(len(rows) + 1), n_centres))
             centres = as_centres(largest_of_sums(members, rows, _CENTRE_VALUES))
@@ -38,3 +41,14 @@ def place_centres(rows: Block, n_centres: int, n_steps: int) -> Candidates:
 
 def nearest_centres(rows: Block, centres: Candidates, n: int) -> np.ndarray:
     return Best(len(rows), n, np.float32).search(Queries.of(rows), centres).numbers
+
+
+def _split_largest(homes: np.ndarray, n_cells: int) -> None:
+    """Give half of each outsize cell to a small one. A cell that outgrows a part is cut blindly."""
+    sizes = np.bincount(homes, minlength=n_cells)
+    order = np.argsort(sizes, kind="stable")
+    for small, large in zip(order, order[::-1], strict=True):
+        if sizes[large] <= max(1.5 * sizes.mean(), 2 * sizes[small]):
+            break
+        members = np.flatnonzero(homes == large)
+        homes[members[len(members) // 2 :]] = small

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms import approximate
+from dmvf.algorithms import approximate, exact
 from dmvf.algorithms.estimator import is_lazy
 from dmvf.algorithms.gathering import gather
 from dmvf.algorithms.parameters import dtype_name, require_choice, require_integer
-from dmvf.algorithms.ranking import TILE_BYTES, Best, Queries, join_dense, join_sparse, numbers_in
+from dmvf.algorithms.ranking import TILE_BYTES, Best
 from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, by_group
 from dmvf.algorithms.survey import survey
 from dmvf.algorithms.tfidf import learn_idf, weigh
@@ -20,6 +20,7 @@ from dmvf.engine.plan import Needs
 from dmvf.engine.views import Views, choose_dtype, name_views
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Csr, offsets_of, slices
+from dmvf.kernels.largest import Arrays
 from dmvf.storage.files import Location
 from dmvf.storage.matrices import MAX_COLUMNS, Matrix
 
@@ -122,8 +123,8 @@ def build_graph(
     report = partial(_report, group_rows)
     with Shuffle(engine, n_bytes) as found, Shuffle(engine, n_bytes) as edges:
         if method == "exact" or (method == "auto" and n_rows <= AUTO_EXACT_ROWS):
-            blocks = slices(n_rows, engine.plan.block_rows)
-            found.send(partial(_search_exactly, views, blocks, n_neighbors, report), blocks)
+            for lists in exact.find_neighbours(engine, views, n_neighbors):
+                found.send(report, [lists])
         else:
             approximate.find_neighbours(engine, views, n_neighbors, effort, report, found)
         edges.send(partial(_send_both_ways, group_rows), found.inboxes)
@@ -134,33 +135,10 @@ def build_graph(
         return gather(engine, parts, "the neighbour graph", engine.plan.results_in_memory)
 
 
-def _report(group_rows: int, rows: np.ndarray, scores: np.ndarray, nearest: np.ndarray) -> Iterator[Message]:
+def _report(group_rows: int, lists: Arrays) -> Iterator[Message]:
+    rows, scores, nearest = lists
     for group, places in by_group(rows // group_rows):
         yield group, (rows[places], scores[places], nearest[places])
-
-
-def _search_exactly(
-    views: Views, blocks: Sequence[slice], n_neighbors: int, report: approximate.Report, rows: slice
-) -> Any:
-    queries, best = _unit_vectors(views, rows), Best(rows.stop - rows.start, n_neighbors + 1, views.dtype)
-    for others in blocks:
-        best.search(queries, _unit_vectors(views, others).as_candidates(), numbers_in(others))
-    return report(numbers_in(rows), *best.without(numbers_in(rows)))
-
-
-def _unit_vectors(views: Views, rows: slice) -> Queries:
-    """Join the dense views and the sparse ones, and give each whole row length 1."""
-    blocks, n_rows = views.read(rows), rows.stop - rows.start
-    dense = join_dense([np.zeros((n_rows, 0), views.dtype), *(b for b in blocks if not isinstance(b, Csr))])
-    sparse = join_sparse(parts) if (parts := [b for b in blocks if isinstance(b, Csr)]) else None
-    squares = np.einsum("ij,ij->i", dense, dense, dtype=float)
-    if sparse is not None:
-        owners = np.repeat(np.arange(n_rows), np.diff(sparse.indptr))
-        squares += np.bincount(owners, sparse.data**2, n_rows)
-    lengths = np.sqrt(np.where(squares > 0, squares, 1)).astype(views.dtype)
-    if sparse is not None:
-        sparse = replace(sparse, data=sparse.data / lengths[owners])
-    return Queries(dense / lengths[:, None], sparse)
 
 
 def _send_both_ways(group_rows: int, found: Inbox) -> Iterator[Message]:

@@ -10,15 +10,18 @@ from numpy.typing import DTypeLike
 
 from dmvf.algorithms.weighting import Weighting
 from dmvf.kernels import ranking
-from dmvf.kernels.blocks import Block, Csr, offsets_of, slices, take, to_dense
+from dmvf.kernels.blocks import Block, Csr, offsets_of, padded_copy, padded_empty, slices, take, to_dense
 from dmvf.kernels.largest import arrays_of
-from dmvf.kernels.products import transpose
+from dmvf.kernels.products import product, transpose
+from dmvf.kernels.weighting import to_sparse
 from dmvf.storage.matrices import from_scipy, to_scipy
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 # A tile of scores stays in cache between the product and the scan.
-_TILE_ROWS, _TILE_VALUES = 256, 1 << 18
-TILE_BYTES = 3 * 8 * _TILE_VALUES
+_TILE_ROWS, _TILE_VALUES = 256, 1 << 19
+TILE_BYTES = 2 * 8 * _TILE_VALUES
+# Non-negative factors are mostly zeros. Below this share of other values, skipping the zeros beats BLAS.
+_FULLEST_TO_SKIP, _NARROWEST_TO_SKIP = 1 / 3, 24
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,9 @@ class Best:
 def score_tiles(queries: Queries, candidates: Candidates) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """Yield the rows, columns and values of tiles of all products. Each tile is overwritten by the next."""
     n_rows, n_columns = len(queries.dense), len(candidates.dense)
+    if candidates.postings is None and min(n_rows, n_columns) >= _TILE_ROWS and _is_mostly_zeros(queries.dense):
+        yield from _tiles_without_zeros(queries.dense, candidates.dense)
+        return
     # Dense products want tall tiles. Sparse ones want wide tiles, in which each feature has a long run of postings.
     height = min(max(min(_TILE_ROWS, 8 + 8 * queries.dense.shape[1]), _TILE_VALUES // n_columns), n_rows)
     width = min(_TILE_VALUES // height, n_columns)
@@ -121,9 +127,27 @@ def score_tiles(queries: Queries, candidates: Candidates) -> Iterator[tuple[slic
 
 
 def all_scores(queries: Queries, candidates: Candidates, out: np.ndarray | None = None) -> np.ndarray:
+    """Return queries × candidates, in `out` if it is given."""
     out = np.empty((len(queries.dense), len(candidates.dense)), candidates.dense.dtype) if out is None else out
     _write_scores(queries, candidates, _cursors(queries, candidates), 0, out)
     return out
+
+
+def _is_mostly_zeros(vectors: np.ndarray) -> bool:
+    sample = vectors[:: max(len(vectors) // 32, 1)]
+    return vectors.shape[1] >= _NARROWEST_TO_SKIP and int(np.count_nonzero(sample)) < _FULLEST_TO_SKIP * sample.size
+
+
+def _tiles_without_zeros(queries: np.ndarray, candidates: np.ndarray) -> Iterator[tuple[slice, slice, np.ndarray]]:
+    height = min(_TILE_VALUES // _TILE_ROWS // 2, len(queries))
+    buffer = padded_empty(height, _TILE_ROWS, candidates.dtype).reshape(-1)
+    bands = [(rows, to_sparse(queries[rows])) for rows in slices(len(queries), height)]
+    for columns in slices(len(candidates), _TILE_ROWS):
+        turned = padded_copy(candidates[columns].T, candidates.dtype)
+        for rows, band in bands:
+            scores = buffer[: len(band) * turned.shape[1]].reshape(len(band), -1)
+            product(band, turned, scores)
+            yield rows, columns, scores[:, : columns.stop - columns.start]
 
 
 def _cursors(queries: Queries, candidates: Candidates) -> np.ndarray | None:

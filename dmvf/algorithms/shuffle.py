@@ -12,9 +12,9 @@ import numpy as np
 
 from dmvf.engine.engine import Engine
 from dmvf.kernels.blocks import Block, Csr, offsets_of, slices
+from dmvf.kernels.largest import Arrays
 from dmvf.storage import files
 
-Arrays = tuple[np.ndarray, ...]
 Message = tuple[int, Arrays]
 # A task gathers this much before it writes, so that files are few.
 BUFFER_BYTES = 24 << 20

@@ -35,7 +35,8 @@ def offer(best: np.ndarray, chosen: np.ndarray, row: np.uint64, score: float, nu
 def _bar(best: np.ndarray, chosen: np.ndarray, row: np.uint64, number: int) -> float:
     """Return a score that candidates from `number` on must exceed to get on a list."""
     last = best[row, best.shape[1] - 1]
-    return np.nextafter(last, best.dtype.type(-np.inf)) if number < chosen[row, best.shape[1] - 1] else last
+    a_little_less = last - (abs(last) * np.float32(1e-6) + np.float32(1e-37))
+    return a_little_less if number < chosen[row, best.shape[1] - 1] else last
 
 
 @kernel

@@ -15,6 +15,8 @@ def find_rows(ids: Ids | None, length: int, wanted: Any, noun: str) -> np.ndarra
     given = np.atleast_1d(np.asarray(wanted, object))
     if given.ndim != 1 or not len(given):
         raise InputError(f"{noun}s has shape {given.shape}. Pass one ID, or a list of them.")
+    if ids is None and all(type(row) is int and 0 <= row < length for row in given):
+        return given.astype(np.int64)
     texts = as_ids(given)
     rows = np.full(len(texts), -1) if ids is None else match_ids(ids, texts)
     if ids is None:

@@ -9,6 +9,7 @@ import numpy as np
 from dmvf.algorithms.ranking import join_sparse, unit_rows
 from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, by_group, pack
 from dmvf.engine.engine import Engine
+from dmvf.engine.resources import resident_bytes
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Csr, cast, offsets_of, slices, stack, take
 from dmvf.kernels.hashing import uniform_rows
@@ -38,10 +39,12 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
     work = np.minimum(user_counts, cap) * row_work
     groups = ((np.cumsum(work) - work) // _GROUP_WORK).astype(np.int32)
     # Each group gets its own copy of an item. In the room that the kept blocks have left, one group can take all.
-    in_one = engine.plan.keeps_blocks
+    plan, n_pairs = engine.plan, np.minimum(user_counts, cap).sum()
+    n_bytes = 16 * row_values * min(data.n_rows, n_pairs) + 32 * n_pairs
+    in_one = plan.keeps_blocks and n_bytes <= min(3 * plan.input_bytes, plan.max_memory - resident_bytes())
     send = partial(_send_to_users, data, cap / np.maximum(user_counts, 1), 0 * groups if in_one else groups)
     with Shuffle(engine, 0 if in_one else 8 * work.sum()) as sent:
-        sent.send(send, slices(data.n_rows, engine.plan.block_rows))
+        sent.send(send, slices(data.n_rows, plan.block_rows))
         read, inboxes = partial(_read_group, sum(data.widths[:-1])), sent.inboxes
         if in_one and inboxes:
             users, weights, items = read(inboxes[0])
@@ -73,10 +76,8 @@ def _send_to_users(data: Views, shares: np.ndarray, groups: np.ndarray, rows: sl
     vectors = cast(unit_rows(join_sparse(content)), np.float32)
     for group, places in by_group(groups[users]):
         sent, counts = np.unique(items[places], return_counts=True)
-        yield (
-            group,
-            (weights[places], users[places], counts, *pack(vectors if len(sent) == len(used) else take(vectors, sent))),
-        )
+        theirs = vectors if len(sent) == len(used) else take(vectors, sent)
+        yield group, (weights[places], users[places], counts, *pack(theirs))
 
 
 def _read_group(n_features: int, inbox: Inbox) -> tuple[np.ndarray, Csr, Csr]:

@@ -199,17 +199,17 @@ def _write_best_users(
 def _offer_items(
     read: Callable[[slice], Queries], users: Candidates, seen: Seen | None, rows: slice, best: Best
 ) -> None:
-    hidden_items = hidden_users = np.zeros(0, int)
+    hidden = np.zeros((2, 0), np.int64)  # items, rising, above their users
     if seen is not None:
         pairs = to_scipy(read_edges(seen.pairs, rows, np.dtype(float)))
         pairs.resize(pairs.shape[0], pairs.shape[1] + 1)  # Column −1 is empty.
-        hidden_items, hidden_users = pairs[:, seen.columns].nonzero()
+        hidden = np.array(pairs[:, seen.columns].nonzero(), np.int64)
     for tile, columns, scores in score_tiles(read(rows), users):
-        in_tile = slice(*np.searchsorted(hidden_items, np.array([tile.start, tile.stop], hidden_items.dtype)))
-        here = in_tile.start + np.flatnonzero(
-            (columns.start <= hidden_users[in_tile]) & (hidden_users[in_tile] < columns.stop)
-        )
-        scores[hidden_items[here] - tile.start, hidden_users[here] - columns.start] = -np.inf
+        places = hidden[:, slice(*np.searchsorted(hidden[0], [tile.start, tile.stop]))] - [
+            [tile.start],
+            [columns.start],
+        ]
+        scores[tuple(places[:, (places[1] >= 0) & (places[1] < scores.shape[1])])] = -np.inf
         best.offer_columns(scores, numbers_in(columns), rows.start + numbers_in(tile))
 
 

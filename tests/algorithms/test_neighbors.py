@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics.pairwise import cosine_similarity
 
 import dmvf
-from dmvf.algorithms import approximate, neighbors
+from dmvf.algorithms import approximate, exact, neighbors
 from dmvf.datasets import make_clusters, make_items
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import to_dense
@@ -60,6 +60,8 @@ def small_parts(monkeypatch):
 @pytest.mark.parametrize("kind", ["sparse", "dense", "both"])
 def test_exact_graph(kind, config, monkeypatch):
     monkeypatch.setattr(neighbors, "_GROUP_EDGES", 200)
+    monkeypatch.setattr(exact, "_LEAST_PIECE_ROWS", 35)
+    monkeypatch.setattr(exact, "_PLACES_PER_PASS", 400 if config else 4000)
     views = {"sparse": [words(150)], "dense": [points(150)], "both": [words(150), points(150)]}[kind]
     expected = plain_graph(scipy.sparse.hstack([scipy.sparse.csr_array(view) for view in views]), 3)
     with dask.config.set(config):
@@ -82,7 +84,7 @@ def test_a_fit_compares_large_data_by_its_largest_values(monkeypatch):
     monkeypatch.setattr(neighbors, "AUTO_EXACT_ROWS", 0)
     rows, graphs, build = words(300).toarray(), [], neighbors.build_graph
     monkeypatch.setattr(neighbors, "build_graph", lambda *args: graphs.append(build(*args)) or graphs[-1])
-    monkeypatch.setattr(approximate, "_ROUND_BYTES", 300 * 8 * 5)
+    monkeypatch.setattr(approximate, "_ROUND_BYTES", 300 * 8 * 7)
     monkeypatch.setattr(approximate, "_SHORTEST_ROW", 2)
     dmvf.LCE(2, max_iter=1, preprocess=None).fit(rows)
     np.put_along_axis(rows, np.argsort(-rows, axis=1)[:, 5:], 0, axis=1)
@@ -118,6 +120,14 @@ def test_duplicates_get_no_self_loops_and_empty_rows_no_edges(method, width, sma
 def test_fewer_rows_than_neighbours(method):
     assert dmvf.neighbor_graph([[1.0, 2]], 5, method=method).nnz == 0
     assert_array_equal(dmvf.neighbor_graph(np.ones((3, 2)), 5, method=method).toarray(), 1 - np.eye(3))
+
+
+@pytest.mark.parametrize("n_rows", [1, 3])
+def test_rows_longer_than_a_part_and_fewer_than_the_threads(n_rows, monkeypatch):
+    monkeypatch.setattr(approximate, "PART_VALUES", 40)
+    with dask.config.set({"dmvf.block-rows": 1}):
+        graph = dmvf.neighbor_graph(np.ones((n_rows, 100)), method="approximate", n_jobs=3)
+    assert not graph.diagonal().any()
 
 
 def test_a_fit_builds_the_same_graph():

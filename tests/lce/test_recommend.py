@@ -68,6 +68,16 @@ def test_lists_are_a_stable_sort_however_they_are_split(n_rows, n_columns, n, n_
     assert_array_equal(right.numbers, np.argsort(-scores, axis=1, kind="stable")[:, :n])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tiles_of_vectors_that_are_mostly_zeros(dtype):
+    random = np.random.default_rng(0)
+    queries, candidates = (random.normal(-1, 1, (n_rows, 30)).clip(0).astype(dtype) for n_rows in (1100, 300))
+    found = np.full((1100, 300), np.nan)
+    for rows, columns, scores in ranking.score_tiles(ranking.Queries(queries), ranking.Candidates(candidates)):
+        found[rows, columns] = scores
+    assert_allclose(found, queries @ candidates.T, atol=1e-5)
+
+
 @pytest.mark.parametrize("with_sparse", [False, True])
 def test_shortlists_change_no_list(with_sparse, monkeypatch):
     monkeypatch.setattr(shortlists, "_FEWEST", 4)
