@@ -9,18 +9,16 @@ import copy
 import dataclasses
 import functools
 import pickle
-import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import cloudpickle
 import dask.threaded
 import numpy as np
 from dask.sizeof import sizeof
-from threadpoolctl import ThreadpoolController
 
+from dmvf.engine.blas import one_blas_thread, touch_blas_buffer
 from dmvf.engine.resources import reuse_freed_blocks
 from dmvf.errors import DmvfError
 from dmvf.kernels.blocks import aligned_empty
@@ -45,6 +43,7 @@ class Pass:
         if self._work is None:
             return None
         reuse_freed_blocks()
+        touch_blas_buffer()
         step, zero = self._work
         total = zero()
         for start in range(span.start, span.stop, self._block_rows):
@@ -176,28 +175,3 @@ def _add_copies(left: Any, right: Any) -> Any:
 
 def _run_span(work: Pass | ShippedPass, block_info: Any = None) -> _Partial:
     return _Partial(work.run(slice(*block_info[None]["array-location"][0])))
-
-
-class _BlasLimit:
-    """BLAS's thread count belongs to the process, so the last user to leave restores it."""
-
-    lock = threading.Lock()
-    users = 0
-    limiter: Any = None
-    controller = staticmethod(functools.cache(ThreadpoolController))
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Dask supplies the threads; BLAS's own would compete with them, and change the order of sums."""
-    with _BlasLimit.lock:
-        if _BlasLimit.users == 0:
-            _BlasLimit.limiter = _BlasLimit.controller().limit(limits=1, user_api="blas")
-        _BlasLimit.users += 1
-    try:
-        yield
-    finally:
-        with _BlasLimit.lock:
-            _BlasLimit.users -= 1
-            if _BlasLimit.users == 0:
-                _BlasLimit.limiter.restore_original_limits()

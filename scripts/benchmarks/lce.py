@@ -49,8 +49,11 @@ def time_to_loss(setting: Setting) -> None:
         runs = {solver: apart(partial(_nmf_loss, load, rank, solver, setting.seed)) for solver in ("cd", "mu")}
         solver = min(runs, key=lambda name: runs[name][0][1])
         (elapsed, loss), peak = runs[solver]
-        ours = apart(partial(_time_to, load, rank, loss, setting.seed))
-        show(f"{title}: time to a loss of {loss:.7g}", {f"scikit-learn NMF, {solver}": (elapsed, peak), "dmvf": ours})
+        results = {f"scikit-learn NMF, {solver}": (elapsed, peak)}
+        # Where both programs converge, each start ends in a local minimum of its own.
+        for label, goal in ("dmvf", loss), ("dmvf, to within 0.1%", 1.001 * loss):
+            results[label] = apart(partial(_time_to, load, rank, goal, setting.seed))
+        show(f"{title}: time to a loss of {loss:.7g}", results)
 
 
 def shapes(setting: Setting) -> None:
