@@ -96,8 +96,8 @@ class Centres:
     @cached_property
     def _joined(self) -> tuple[np.ndarray, np.ndarray]:
         """The middle, and each centre's directions and biases, view after view."""
-        middle = np.hstack([np.append(view, self.dtype.type(0)) for view in self._middles])
-        return middle, np.hstack([self._directions(view, centred=True) for view in range(len(self.values))])
+        middle = np.concatenate([part for view in self._middles for part in (view, view[:1])])  # Biases need none.
+        return middle, np.concatenate([self._directions(view, True) for view in range(len(self.values))], axis=1)
 
     def _directions(self, view: int, centred: bool, clusters: slice = slice(None)) -> np.ndarray:
         return nearest.directions(self.values[view][clusters], self._middles[view], self.views[view].scales, centred)
@@ -122,11 +122,11 @@ class Centres:
     def _view_scores(
         self, view: int, block: Block, weights: np.ndarray | None = None, rows: np.ndarray | None = None
     ) -> np.ndarray:
+        """Return one view's scores: by default those of all rows, with the weight 1."""
         rows = np.arange(len(block)) if rows is None else rows
+        weights = np.ones(len(block), self.dtype) if weights is None else weights
         scores = padded_empty(len(rows), self.n_clusters, self.dtype)
-        product(
-            *self._operands(view, block, np.ones(len(block), self.dtype) if weights is None else weights, rows), scores
-        )
+        product(*self._operands(view, block, weights, rows), scores)
         return scores
 
     def _break_ties(self, blocks: Sequence[Block], weights: np.ndarray) -> np.ndarray:

@@ -14,7 +14,6 @@ from dmvf.engine.passes import run_here
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Block, take, to_dense
 from dmvf.kernels.points import spread_seeds, to_panels
-from dmvf.kernels.products import inner_product
 
 _SAMPLE_STEPS = 50
 MAX_PASSES = 5
@@ -66,6 +65,13 @@ def lloyd(blocks: Sequence[Block], centres: list[np.ndarray], weights: np.ndarra
     return Clustering(labels, inertia)
 
 
+def means_and_sizes(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the clusters' means and sizes."""
+    sums = ClusterSums.zeros(n_clusters, [points.shape[1]])
+    sums.add(0, points, labels, np.ones(len(points)))
+    return sums.means()[0], sums.sizes[0]
+
+
 def refine(
     engine: Engine,
     views: Views,
@@ -106,9 +112,8 @@ def _assign(
         centres.search(blocks, present, np.arange(tile.start, tile.stop), labels, gaps)
         parts = [block[tile] for block in blocks]
         for index, (view, part) in enumerate(zip(views, parts, strict=True)):
-            sums.losses[view] += inner_product(
-                weights[index, tile], centres.squared_residuals(index, part, labels[tile])
-            )
+            residuals = centres.squared_residuals(index, part, labels[tile])
+            sums.losses[view] += weights[index, tile].astype(float) @ residuals
             sums.add(view, part, labels[tile], weights[index, tile])
     return labels
 

@@ -81,6 +81,13 @@ def squared_lengths(block: Block) -> np.ndarray:
     return distances_from(np.ascontiguousarray(block), np.zeros(block.shape[1])) ** 2
 
 
+def squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    squares = points @ (-2 * centres.T)
+    squares += squared_lengths(centres)
+    squares += squared_lengths(points)[:, None]
+    return np.maximum(squares, 0, out=squares)
+
+
 def unit_rows(points: np.ndarray) -> np.ndarray:
     """Scale rows to length 1. Rows of zeros stay."""
     lengths = np.sqrt(squared_lengths(points))

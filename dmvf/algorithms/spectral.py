@@ -8,8 +8,9 @@ import scipy.sparse
 
 from dmvf.algorithms.pca import orthonormalize, project, squared_lengths, unit_rows
 from dmvf.engine.passes import run_here
-from dmvf.kernels.blocks import Csr, slices
-from dmvf.kernels.points import keep_nearest
+from dmvf.kernels.blocks import Csr, padded_copy, padded_zeros, slices
+from dmvf.kernels.points import keep_nearest, negate_and_add
+from dmvf.kernels.products import add_product
 from dmvf.storage.matrices import from_scipy
 
 _TILE_ROWS = 192
@@ -30,7 +31,7 @@ def nearest_points(points: np.ndarray, count: int, n_threads: int = 1) -> tuple[
         for tile in tiles:
             squares = np.matmul(left[tile], right, out=room[: tile.stop - tile.start])
             np.fill_diagonal(squares[:, tile], np.inf)
-            keep_nearest(squares, neighbors[tile], distances[tile])
+            keep_nearest(squares.view(np.int32), neighbors[tile], distances[tile].view(np.int32))
 
     tiles = slices(len(points), _TILE_ROWS)
     run_here([partial(search, tiles[thread::n_threads]) for thread in range(n_threads)], n_threads)
@@ -42,13 +43,15 @@ def spectral_embedding(points: np.ndarray, n_neighbors: int, rank: int, random: 
     neighbors, distances = nearest_points(points, n_neighbors)
     # Each point has its own scale, so that dense and loose clusters hold together alike.
     distances -= distances.min(axis=1, keepdims=True)
-    weights = np.exp(-2 * distances / (distances.max(axis=1, keepdims=True) + 1e-6))
+    distances *= -2 / (distances.max(axis=1, keepdims=True) + 1e-6)
+    weights = np.exp(distances, out=distances)
     weights /= weights.sum(axis=1, keepdims=True)
     offsets = np.arange(0, weights.size + 1, n_neighbors, dtype=np.int32)
     directed = scipy.sparse.csr_array((weights.ravel(), neighbors.ravel(), offsets), shape=(len(points),) * 2)
     graph = directed + directed.T.tocsr()
     roots = np.sqrt(graph.sum(axis=1))
-    graph.data /= np.repeat(roots, np.diff(graph.indptr)) * roots.take(graph.indices)
+    graph.data /= np.repeat(roots, np.diff(graph.indptr))
+    graph.data /= roots[graph.indices]
     return unit_rows(_leading_eigenvectors(from_scipy(graph), rank, random))
 
 
@@ -63,10 +66,14 @@ def _leading_eigenvectors(graph: Csr, rank: int, random: np.random.Generator) ->
         # The polynomial is small from −1 up to `cut`, the least eigenvalue that the basis holds.
         middle, half = (cut - 1) / 2, (cut + 1) / 2
         degree = min(int(math.acosh(_MAX_GAIN) / math.acosh((1 - middle) / half)), _MAX_DEGREE)
-        before, basis = basis, (project(graph, basis) - middle * basis) / half
-        for _ in range(degree - 1):
-            before, basis = basis, (project(graph, basis) - middle * basis) * (2 / half) - before
-        basis = orthonormalize(basis)
+        now = padded_copy(basis, np.float32)
+        before = padded_zeros(len(now), now.shape[1], np.float32)
+        for factor in [1 / half] + [2 / half] * (degree - 1):
+            # T_(k+1) = factor·(graph − middle)·T_k − T_(k−1), in the place of T_(k−1).
+            negate_and_add(before, np.float32(-factor * middle), now)
+            add_product(before, graph, now, factor)
+            before, now = now, before
+        basis = orthonormalize(now[:, : basis.shape[1]])
         values, turn = np.linalg.eigh(basis.T @ project(graph, basis))
         basis, cut = basis @ turn, float(np.clip(values[0], -0.5, 0.999))
     return basis[:, : -rank - 1 : -1]

@@ -72,9 +72,11 @@ class Dataset:
             )
         idf = [_idf(view).astype(raw.dtype) if weighted and view.is_counts else None for view in self.census]
         self.samples = Samples(raw.matrices, raw.dtype, raw.mask, idf)
-        self._is_complete = all(view.n_rows == raw.n_rows for view in self.census)
+        is_complete = all(view.n_rows == raw.n_rows for view in self.census)
+        self._is_plain = is_complete and all(weights is None for weights in idf)
+        views = Views(raw.matrices, raw.dtype) if self._is_plain else self.samples
         # Without weighting, the plan has no room to keep the copies in which missing rows are cleared.
-        self.views = engine.keep(self.samples) if weighted or self._is_complete else self.samples
+        self.views = engine.keep(views) if weighted or is_complete else views
         varies = np.array([view.varies for view in self.census])
         # A constant view tells no clusters apart, though they fit it exactly.
         self.informative = varies if varies.any() else ~varies
@@ -82,8 +84,7 @@ class Dataset:
     def find_present(self) -> Rows:
         """Return 1 where a sample has a view and 0 elsewhere, in shape (samples, views)."""
         present = self.engine.new_rows((len(self.census),), self.samples.dtype)
-        has_all = self._is_complete and all(idf is None for idf in self.samples.idf)
-        self.engine.collect(partial(_write_present, None if has_all else self.samples, present))
+        self.engine.collect(partial(_write_present, None if self._is_plain else self.samples, present))
         return present
 
     @cached_property
@@ -97,7 +98,11 @@ class Dataset:
         random, wanted = np.random.default_rng([self.seed, 0]), -(-size * n_rows // self._n_usable)
         source = _SampleSource(self.samples, [view.is_sparse for view in self.census])
         while True:
-            *blocks, present = draw_rows(self.engine, source, wanted, random)
+            is_one_block = wanted == n_rows <= self.engine.plan.block_rows  # It then needs no copy.
+            drawn = (
+                self.engine.collect(source.read)[0] if is_one_block else draw_rows(self.engine, source, wanted, random)
+            )
+            *blocks, present = drawn
             usable = np.flatnonzero(to_dense(present).any(axis=1))
             if len(usable) >= self._n_clusters:
                 break

@@ -1,4 +1,4 @@
-"""The DeepMVC estimator."""
+"""The DeepMVC estimator: its parameters and its fit."""
 
 import warnings
 from collections.abc import Sequence
@@ -7,19 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from dmvf.algorithms.centres import Centres
-from dmvf.algorithms.estimator import Estimator, finish, is_lazy
+from dmvf.algorithms.estimator import is_lazy
 from dmvf.algorithms.iteration import Stopping
 from dmvf.algorithms.parameters import draw_seed, require_choice, require_integer
 from dmvf.algorithms.progress import Progress
 from dmvf.deepmvc import sketch, starts
+from dmvf.deepmvc.clusters import Clusters
 from dmvf.deepmvc.dataset import Dataset
-from dmvf.deepmvc.features import top_features
 from dmvf.deepmvc.inputs import open_mask, prepare_samples
-from dmvf.deepmvc.layers import fit_layers
-from dmvf.deepmvc.needs import fit_needs, measuring_needs
-from dmvf.deepmvc.scoring import RESULT_TYPES, Scorer
-from dmvf.deepmvc.solver import Solver, State
+from dmvf.deepmvc.needs import fit_needs
+from dmvf.deepmvc.solver import Solver
 from dmvf.deepmvc.sweeping import score_counts
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.plan import Plan
@@ -32,7 +29,7 @@ MAX_CLUSTERS = 100_000
 MAX_LAYER_SIZE = 5_000
 
 
-class DeepMVC(Estimator):
+class DeepMVC(Clusters):
     """Multi-view clustering that weighs each view, and each sample in it, by how well it fits.
 
     Each view X_v is approximated by V·(U_1⋯U_r)ᵀ, with one indicator matrix V for all views. With e_vi the
@@ -70,17 +67,6 @@ class DeepMVC(Estimator):
     n_iter_, converged_, objective_history_
     """
 
-    _SAVED = (
-        *Estimator._SAVED,
-        "cluster_centers_",
-        "original_centers_",
-        "cluster_sizes_",
-        "cluster_weights_",
-        "view_weights_",
-        "mean_residuals_",
-        "view_kinds_",
-        "feature_scales_",
-    )
     _PREPROCESSING = ("auto", None)
 
     def __init__(
@@ -115,25 +101,6 @@ class DeepMVC(Estimator):
         self.work_dir = work_dir
         self.checkpoint = checkpoint
         self.verbose = verbose
-
-    @property
-    def labels_(self) -> Any:
-        return self._per_sample_result("labels_")
-
-    @property
-    def outlier_scores_(self) -> Any:
-        return self._per_sample_result("outlier_scores_")
-
-    @property
-    def margins_(self) -> Any:
-        return self._per_sample_result("margins_")
-
-    @property
-    def layers_(self) -> list[list[np.ndarray]]:
-        # Worked out on demand: the first layer of a wide view can be far larger than its centres.
-        self._require_fitted()
-        sizes = self._fit_parameters["hidden_layer_sizes"]
-        return [fit_layers(*view, sizes) for view in zip(self.cluster_centers_, self.cluster_weights_, strict=True)]
 
     def plan(self, views: Any, *, mask: Any = None) -> Plan:
         """Return the memory, disk, passes and block sizes that `fit` would use."""
@@ -170,32 +137,6 @@ class DeepMVC(Estimator):
     def fit_predict(self, views: Any, y: Any = None, *, mask: Any = None) -> Any:
         """Fit, and return `labels_`."""
         return self.fit(views, mask=mask).labels_
-
-    def transform(self, views: Any, *, mask: Any = None) -> Any:
-        """Return Σ_v a_v·‖x_v − μ_v‖ over the weighted views that a sample has, of shape (samples, clusters)."""
-        return self._measure(views, mask, ["distances"])["distances"]
-
-    def predict(self, views: Any, *, mask: Any = None) -> Any:
-        """Return each sample's nearest cluster by `transform`, or −1 if it has no view."""
-        return self._measure(views, mask, ["label"])["label"]
-
-    def score_new(self, views: Any, *, mask: Any = None) -> dict[str, Any]:
-        """Return each sample's `label`, `outlier_score` and `margin`, reading the views once.
-
-        The outlier score is the distance to the cluster over the mean such distance in the fit. The margin is 0
-        on the border with another cluster, and 1 at the centre. Both are NaN for a sample with no view.
-        """
-        return self._measure(views, mask, list(RESULT_TYPES))
-
-    def top_features(self, n: int = 10) -> list[list[dict[str, Any]]]:
-        """Return, for each cluster, the `n` features in which its weighted centre is furthest from the others'.
-
-        Each is a dict of `view`, `feature`, the signed `score`, and the `center` and `others` in the input's units.
-        """
-        self._require_fitted()
-        require_integer("n", n, 1)
-        names = zip(self.view_names_ or range(len(self.view_widths_)), self.feature_names_, strict=True)
-        return top_features(self.cluster_centers_, self.original_centers_, self.cluster_sizes_, dict(names), n)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -268,43 +209,3 @@ class DeepMVC(Estimator):
         if name == "kmeans":
             return starts.joint_kmeans(data, present, n_clusters)
         return starts.from_sample(data, n_clusters, name)
-
-    def _describe(self, data: Dataset, state: State) -> dict[str, Rows]:
-        """Set the fitted attributes, in one last pass. Returns those with a row for each sample."""
-        engine, samples, labels = data.engine, data.samples, state.assignment.labels
-        self.view_weights_, self.cluster_weights_ = state.view_weights, state.sums.totals * state.view_weights[:, None]
-        self.mean_residuals_ = state.sums.losses / np.maximum(state.sums.sizes.sum(axis=1), 1)
-        centres = Centres(state.centres, samples.dtype, state.sums.sizes.sum(axis=0), state.scales)
-        scorer = Scorer(samples, centres, self.view_weights_, self.mean_residuals_)
-        out = {name: engine.new_rows((), RESULT_TYPES[name]) for name in ("outlier_score", "margin")}
-        self.cluster_sizes_, counts = engine.map_reduce(partial(scorer.score_fitted, labels, out), scorer.zero)
-
-        self.view_kinds_, self.feature_scales_, self.cluster_centers_, self.original_centers_ = [], [], [], []
-        for idf, scales, fitted, means in zip(samples.idf, state.scales, state.centres, counts.means(), strict=True):
-            self.view_kinds_.append("counts" if idf is not None else "given" if scales is None else "numbers")
-            self.feature_scales_.append(scales if idf is None else idf)
-            self.cluster_centers_.append(fitted if scales is None else (fitted * scales).astype(samples.dtype))
-            self.original_centers_.append(fitted if idf is None else means.astype(samples.dtype))
-        return {"labels_": labels, "outlier_scores_": out["outlier_score"], "margins_": out["margin"]}
-
-    def _measure(self, views: Any, mask: Any, names: Sequence[str]) -> dict[str, Any]:
-        with self._engine() as engine:
-            matrices = self._open_new(engine, views, "view")
-            matrices += open_mask(engine, mask, matrices)
-            n_clusters, dtype = len(self.cluster_sizes_), self.cluster_centers_[0].dtype
-            result_bytes = n_clusters * dtype.itemsize if "distances" in names else 4 * len(names)
-            needs = measuring_needs(self.view_widths_, n_clusters, result_bytes, "counts" in self.view_kinds_, dtype)
-            engine.make_plan(matrices, dtype, needs)
-
-            # Counts are weighted as they are read. Other views' scales are folded into the centres.
-            idf, scales, centres = [], [], []
-            for view, (kind, factors) in enumerate(zip(self.view_kinds_, self.feature_scales_, strict=True)):
-                idf.append(factors if kind == "counts" else None)
-                scales.append(None if kind == "counts" else factors)
-                centres.append((self.cluster_centers_ if kind == "counts" else self.original_centers_)[view])
-            samples = prepare_samples(engine, matrices, mask is not None, idf)
-            prepared = Centres(centres, dtype, self.cluster_sizes_, scales)
-            layouts = {"distances": ((n_clusters,), dtype), **{name: ((), kind) for name, kind in RESULT_TYPES.items()}}
-            out = {name: engine.new_rows(*layouts[name]) for name in names}
-            engine.collect(partial(Scorer(samples, prepared, self.view_weights_, self.mean_residuals_).score_new, out))
-        return {name: finish(rows, matrices) for name, rows in out.items()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmvf.algorithms.centres import Centres, ClusterSums, own_and_rival
+from dmvf.algorithms.centres import Centres, ClusterSums, least_and_gaps, own_and_rival
 from dmvf.deepmvc.inputs import Samples
 from dmvf.engine.engine import Rows
 from dmvf.kernels.blocks import Block
@@ -46,20 +46,30 @@ class Scorer:
     ) -> None:
         results = {name: np.empty((len(present), *array.shape[1:]), array.dtype) for name, array in out.items()}
         weights = np.multiply(present.T, self.view_weights[:, None], dtype=self.centres.dtype, order="C")
-        usual, n_clusters = self.mean_residuals @ weights, self.centres.n_clusters
         blocks = self.samples.weigh(blocks)
         for tile in self.centres.tiles(blocks):
             distances = self.centres.distances([block[tile] for block in blocks], weights[:, tile])
-            found, own, rival = own_and_rival(distances, n_clusters, None if labels is None else labels[tile])
-            values = {
-                "distances": distances[:, :n_clusters],
-                "label": found,
-                "outlier_score": own / np.where(usual[tile] > 0, usual[tile], 1),
-                "margin": np.where(rival > 0, 1 - own / np.where(rival > 0, rival, 1), 0),
-            }
+            values = self._read_off(distances, weights[:, tile], None if labels is None else labels[tile], list(out))
             for name, result in results.items():
                 result[tile] = values[name]
         viewless = np.empty(0, int) if present.all() else ~present.any(axis=1)
         for name, result in results.items():
             result[viewless] = -1 if name == "label" else np.nan
             out[name][rows] = result
+
+    def _read_off(
+        self, distances: np.ndarray, weights: np.ndarray, labels: np.ndarray | None, names: list[str]
+    ) -> dict[str, np.ndarray]:
+        """Return at least the named results."""
+        n_clusters = self.centres.n_clusters
+        if names == ["distances"]:
+            return {"distances": distances[:, :n_clusters]}
+        if names == ["label"]:
+            return {"label": least_and_gaps(distances, n_clusters)[0]}
+        labels, own, rival = own_and_rival(distances, n_clusters, labels)
+        usual = self.mean_residuals.astype(weights.dtype) @ weights
+        return {
+            "label": labels,
+            "outlier_score": own / np.where(usual > 0, usual, 1),
+            "margin": np.where(rival > 0, 1 - own / np.where(rival > 0, rival, 1), 0),
+        }

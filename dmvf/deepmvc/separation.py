@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
 
-from dmvf.algorithms.centres import ClusterSums
-from dmvf.algorithms.kmeans import kmeans, lloyd
-from dmvf.algorithms.pca import squared_lengths
+from dmvf.algorithms.kmeans import kmeans, lloyd, means_and_sizes
+from dmvf.algorithms.pca import squared_distances, squared_lengths
 from dmvf.deepmvc.sketch import Sketch
 from dmvf.engine.passes import run_here
 
@@ -59,13 +57,13 @@ def _try(
     found = search(sketch, inliers, n_clusters)
     if found is None:
         return None
-    centres, sizes = _means(inliers, found, n_clusters)
+    centres, sizes = means_and_sizes(inliers, found, n_clusters)
     if sizes.min() <= sketch.few_rows or not _is_separated(inliers, found, centres, sizes):
         return None
     labels = np.full(len(points), -1, np.int32)
     labels[kept] = found
     # By logarithms, no outlier is worth a cluster, however far it is.
-    nearest = np.sqrt(_squared_distances(points, centres).min(axis=1))
+    nearest = np.sqrt(squared_distances(points, centres).min(axis=1))
     return np.log(nearest + 1e-6 * np.abs(inliers).mean()).mean(), labels
 
 
@@ -75,8 +73,12 @@ def _split(sketch: Sketch, points: np.ndarray, n_clusters: int) -> np.ndarray:
 
 def _merge(sketch: Sketch, points: np.ndarray, n_clusters: int) -> np.ndarray | None:
     """k-means would rather halve a large cluster than find a small one. Merging finer groups by distance does not."""
+    from scipy.cluster.hierarchy import fcluster, linkage  # Slow to import, and only a fit needs it.
+
     n_groups = min(2 * n_clusters + 8, len(points))
-    centres, sizes = _means(points, kmeans([points], n_groups, 1, sketch.random(), max_steps=2).labels, n_groups)
+    centres, sizes = means_and_sizes(
+        points, kmeans([points], n_groups, 1, sketch.random(), max_steps=2).labels, n_groups
+    )
     centres, sizes = centres[sizes > sketch.few_rows], sizes[sizes > sketch.few_rows]
     if len(centres) <= n_clusters:
         return None
@@ -89,22 +91,8 @@ def _merge(sketch: Sketch, points: np.ndarray, n_clusters: int) -> np.ndarray | 
     ).labels
 
 
-def _means(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the clusters' means and sizes."""
-    sums = ClusterSums.zeros(n_clusters, [points.shape[1]])
-    sums.add(0, points, labels, np.ones(len(points)))
-    return sums.means()[0], sums.sizes[0]
-
-
-def _squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    squares = points @ (-2 * centres.T)
-    squares += squared_lengths(centres)
-    squares += squared_lengths(points)[:, None]
-    return np.maximum(squares, 0, out=squares)
-
-
 def _is_separated(points: np.ndarray, labels: np.ndarray, centres: np.ndarray, sizes: np.ndarray) -> bool:
-    own, between = squared_lengths(points - centres[labels]), _squared_distances(centres, centres)
+    own, between = squared_lengths(points - centres[labels]), squared_distances(centres, centres)
     np.fill_diagonal(between, np.inf)
     least = _LEAST_DISTANCE**2 / points.shape[1] + _CHANCE * np.add.outer(1 / sizes, 1 / sizes)
     if (between <= np.median(own) * least).any():
@@ -113,7 +101,7 @@ def _is_separated(points: np.ndarray, labels: np.ndarray, centres: np.ndarray, s
     for cluster in range(len(centres)):
         rows = np.flatnonzero(labels == cluster)
         # Measured along the line between two centres, so that noise in other directions does not count.
-        clearances = (_squared_distances(points[rows], centres) - own[rows, None]) / between[cluster]
+        clearances = (squared_distances(points[rows], centres) - own[rows, None]) / between[cluster]
         clearances[:, cluster] = np.inf
         if (clearances.min(axis=1) > _CLEARANCE).mean() < _CLEAR_SHARE or np.median(own[rows]) > widest:
             return False

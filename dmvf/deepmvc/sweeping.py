@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
-from dmvf.algorithms.centres import ClusterSums, own_and_rival
-from dmvf.algorithms.pca import unit_rows
+from dmvf.algorithms.centres import own_and_rival
+from dmvf.algorithms.kmeans import means_and_sizes
+from dmvf.algorithms.pca import squared_distances, unit_rows
 from dmvf.algorithms.progress import Progress
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.starts import propose, sketch_sample
@@ -38,9 +38,8 @@ def silhouette(points: np.ndarray, labels: np.ndarray) -> float:
     labels = np.unique(labels, return_inverse=True)[1].astype(np.int32)
     if not labels.any():
         return 0.0
-    sums = ClusterSums.zeros(labels.max() + 1, [points.shape[1]])
-    sums.add(0, np.ascontiguousarray(points), labels, np.ones(len(labels)))
-    squares, sizes = cdist(points, sums.means()[0], "sqeuclidean"), sums.sizes[0]
+    means, sizes = means_and_sizes(np.ascontiguousarray(points), labels, labels.max() + 1)
+    squares = squared_distances(points, means)
     variances = np.bincount(labels, squares[np.arange(len(labels)), labels]) / sizes
     _, own, rival = own_and_rival(padded_copy(np.sqrt(squares + variances), float), len(sizes), labels)
     # A point is not its own neighbour, and one that is alone scores 0.

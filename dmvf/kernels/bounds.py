@@ -36,7 +36,8 @@ def find_unsure(
     kind, n_rows = bounds.dtype.type, len(bounds)
     # e² comes back out of the closeness, so allow for that one's rounding.
     half = kind(0.5 + 4 * np.finfo(bounds.dtype).eps)
-    own, moved = np.zeros(n_rows, bounds.dtype), np.zeros(n_rows, bounds.dtype)
+    own, moved = np.empty(n_rows, bounds.dtype), np.empty(n_rows, bounds.dtype)
+    own[:] = moved[:] = 0  # np.zeros is slow to compile.
     for view in range(len(weights)):
         drift = kind(drifts[view])
         for row in range(n_rows):
@@ -60,7 +61,8 @@ def renew_bounds(
 ) -> None:
     """Take new bounds where a search has left a gap that is not NaN, and carry all over to the new closeness."""
     kind, n_rows = bounds.dtype.type, len(bounds)
-    own, ratios = np.zeros(n_rows, bounds.dtype), np.ones(n_rows, bounds.dtype)
+    own, ratios = np.empty(n_rows, bounds.dtype), np.empty(n_rows, bounds.dtype)
+    own[:], ratios[:] = 0, 1
     for view in range(len(weights)):
         for row in range(n_rows):
             own[row] += weights[view, row] * residuals[view, row]

@@ -53,7 +53,8 @@ def pack_sparse(block: Csr, rows: np.ndarray, weights: np.ndarray) -> Csr:
 def _pack_sparse(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width: int, rows: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    offsets = np.zeros(len(rows) + 1, np.int64)
+    offsets = np.empty(len(rows) + 1, np.int64)
+    offsets[0] = 0
     for i, row in enumerate(rows):
         offsets[i + 1] = offsets[i] + indptr[row + 1] - indptr[row] + 1
     values, columns = np.empty(offsets[-1], data.dtype), np.empty(offsets[-1], np.int32)

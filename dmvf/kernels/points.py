@@ -56,9 +56,10 @@ def spread_seeds(panels: np.ndarray, weights: np.ndarray, draws: np.ndarray, tie
             total += weights[row] * closest[row] if lowest > 0 else weights[row]
             cumulative[row] = total
         for trial in range(n_trials):
-            row = drawn[trial] = min(
-                np.searchsorted(cumulative, draws[seed, trial if seed else 0] * total, side="right"), n_rows - 1
-            )
+            draw, row = draws[seed, trial if seed else 0] * total, 0
+            for earlier in range(n_rows - 1):
+                row += cumulative[earlier] <= draw
+            drawn[trial] = row
             for j in range(width):
                 tried[trial, j] = panels[row // _LANES, j, row % _LANES]
         for number in range(len(panels)):
@@ -86,15 +87,22 @@ def spread_seeds(panels: np.ndarray, weights: np.ndarray, draws: np.ndarray, tie
 
 @kernel
 def keep_nearest(squares: np.ndarray, neighbors: np.ndarray, distances: np.ndarray) -> None:
-    """Write the columns of each row's least values, in ascending order, and the values. Ties go to the lowest."""
-    bits, keys, columns = (
-        squares.view(np.int32),
-        np.empty(squares.shape[1], np.int32),
-        np.empty(neighbors.shape[1], np.int64),
-    )
+    """Write the columns of each row's least values, in ascending order, and the values. Ties go to the lowest.
+
+    `squares` and `distances` are float32 arrays viewed as int32, which keeps their order. `squares` is spoilt.
+    """
+    columns = np.empty(neighbors.shape[1], np.int64)
     for row in range(len(squares)):
+        keys = squares[row]
         for j in range(len(keys)):
-            keys[j] = -max(bits[row, j], 0)  # A negative square is a rounded zero.
+            keys[j] = -max(keys[j], 0)  # A negative square is a rounded zero.
         for place in range(find_largest(keys, columns)):
-            neighbors[row, place] = columns[place]
-            distances[row, place] = max(squares[row, np.uint64(columns[place])], 0)
+            neighbors[row, place], distances[row, place] = columns[place], -keys[np.uint64(columns[place])]
+
+
+@kernel
+def negate_and_add(out: np.ndarray, scale: float, addend: np.ndarray) -> None:
+    """out = scale·addend − out"""
+    for row in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[row, j] = scale * addend[row, j] - out[row, j]
