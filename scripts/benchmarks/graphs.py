@@ -74,6 +74,14 @@ def timing(module: Any, name: str) -> Iterator[list[float]]:
         yield spent
 
 
+def faiss_best(queries: np.ndarray, candidates: np.ndarray) -> object:
+    import faiss
+
+    # Or a short batch of queries would not use BLAS.
+    faiss.cvar.distance_compute_blas_threshold = 1
+    return faiss.knn(queries, candidates, N_NEIGHBORS, faiss.METRIC_INNER_PRODUCT)
+
+
 def _read(path: Path) -> Any:
     return _weigh(data.load([path])[0])
 
@@ -127,10 +135,9 @@ def _scikit_learn(read: Callable[[], Any]) -> float:
 
 
 def _faiss_exact(read: Callable[[], Any]) -> float:
-    import faiss
-
     rows = read()
-    return _scaled(rows, lambda some: faiss.knn(some, rows, N_NEIGHBORS + 1, faiss.METRIC_INNER_PRODUCT))
+    faiss_best(rows[:100], rows)
+    return _scaled(rows, partial(faiss_best, candidates=rows))
 
 
 def _faiss(read: Callable[[], Any], kind: str, parameters: str) -> tuple[float, str]:

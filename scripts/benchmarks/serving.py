@@ -10,7 +10,7 @@ import numpy as np
 
 import dmvf
 from benchmarks import data
-from benchmarks.graphs import timing
+from benchmarks.graphs import faiss_best, timing
 from benchmarks.harness import Setting, apart, compare, median_seconds, seconds
 from dmvf.algorithms import neighbors
 from dmvf.lce import estimator
@@ -34,7 +34,7 @@ def many_users(setting: Setting) -> None:
     path = _fit_model(setting, setting.rows(50_000), n_users, 100, 100)
     contenders = {
         "NumPy, argpartition (scaled)": partial(_peer_best_users, path, n_items, _numpy_best),
-        "faiss, flat (scaled)": partial(_peer_best_users, path, n_items, _faiss_best),
+        "faiss, flat (scaled)": partial(_peer_best_users, path, n_items, faiss_best),
         "dmvf, equally long users (scaled)": partial(_best_of_equal_users, path, n_items),
         "dmvf": partial(_time_call, path, n_items, "recommend_users"),
     }
@@ -100,14 +100,6 @@ def _numpy_best(queries: np.ndarray, candidates: np.ndarray) -> object:
     return [np.argpartition(block @ candidates.T, -10)[:, -10:].copy() for block in blocks]
 
 
-def _faiss_best(queries: np.ndarray, candidates: np.ndarray) -> object:
-    import faiss
-
-    # Or a short batch of queries would not use BLAS.
-    faiss.cvar.distance_compute_blas_threshold = 1
-    return faiss.knn(queries, candidates, 10, faiss.METRIC_INNER_PRODUCT)
-
-
 def _peer_best_users(path: Path, n_new: int, find_best: Callable[[np.ndarray, np.ndarray], object]) -> float:
     model, new = _load(path, min(n_new, 2 * _TIMED_ITEMS))
     items, users = model.transform(new), model.blend_["users"][:, :-1].copy()
@@ -139,16 +131,16 @@ def _time_calls(path: Path, n_new: int) -> dict[str, tuple[float, str, float]]:
         "transform": (lambda: model.transform(new), "scikit-learn's NMF", fold_in),
         "predict": (lambda: model.predict(new), "NumPy and SciPy", score),
         "recommend_users": (lambda: model.recommend_users(new), "the same", lambda: np.argpartition(score(), -10)),
-        "recommend_items": (lambda: model.recommend_items(rows), "faiss", lambda: _faiss_best(users[rows], items)),
+        "recommend_items": (lambda: model.recommend_items(rows), "faiss", lambda: faiss_best(users[rows], items)),
         "similar_items": (
             lambda: model.similar_items(rows),
             "faiss",
-            lambda: _faiss_best(normalize(items[rows]), normalize(items)),
+            lambda: faiss_best(normalize(items[rows]), normalize(items)),
         ),
     }
     # The peers go last: their threads spin on after a call.
     ours = {name: median_seconds(call) for name, (call, _, _) in calls.items()}
-    _faiss_best(users[:20], items)
+    faiss_best(users[:20], items)
     return {name: (ours[name], peer, seconds(call)) for name, (_, peer, call) in calls.items()}
 
 
