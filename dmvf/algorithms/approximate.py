@@ -23,10 +23,11 @@ from dmvf.algorithms.ranking import (
     numbers_in,
     unit_rows,
 )
-from dmvf.algorithms.shuffle import Inbox, Message, Shuffle, by_group, pack, sort_by_group, unpack
+from dmvf.algorithms.shuffle import Inbox, Message, Shuffle, pack, unpack
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Block, Csr, cast, slices, stack, take
+from dmvf.kernels.grouping import by_group, sort_by_group
 from dmvf.kernels.largest import Arrays, keep_largest
 from dmvf.kernels.postings import search_postings
 

@@ -6,7 +6,7 @@ from dmvf.algorithms.ranking import Best, Candidates, Queries, unit_rows
 from dmvf.kernels.blocks import Block, Csr, take
 from dmvf.kernels.graphs import sum_by_target
 from dmvf.kernels.largest import largest_of_sums
-from dmvf.kernels.products import transpose
+from dmvf.kernels.sparse import transpose
 
 # A sparse centre keeps its largest values, so that few centres share a feature and finding the nearest is quick.
 _CENTRE_VALUES = 512

@@ -16,14 +16,15 @@ from dmvf.algorithms.parameters import (
     draw_seed,
     dtype_name,
     require_choice,
+    require_dtype,
     require_integer,
     require_number,
 )
 from dmvf.algorithms.progress import Progress
+from dmvf.engine.arguments import is_lazy, is_named, name_views
 from dmvf.engine.engine import Engine, Rows, as_dask
 from dmvf.engine.resources import find_resources
 from dmvf.engine.signals import exit_on_sigterm
-from dmvf.engine.views import is_named, name_views
 from dmvf.errors import InputError
 from dmvf.storage import claims, files
 from dmvf.storage.bundles import write_bundle
@@ -137,7 +138,7 @@ class Estimator(Parameters):
         require_choice("preprocess", self.preprocess, self._PREPROCESSING)
         require_integer("max_iter", self.max_iter, 1)
         require_number("tol", self.tol)
-        require_choice("dtype", dtype_name(self.dtype), [None, "float32", "float64"])
+        require_dtype(self.dtype)
         if self.n_jobs is not None:
             require_integer("n_jobs", self.n_jobs, -1024 if self.n_jobs else 1)
 
@@ -239,10 +240,6 @@ class Estimator(Parameters):
 def finish(rows: Rows, matrices: Sequence[Matrix]) -> Any:
     """Return a per-sample result: NumPy for input in memory, a Dask array otherwise."""
     return as_dask(rows) if is_lazy(matrices) else rows[:]
-
-
-def is_lazy(matrices: Sequence[Matrix]) -> bool:
-    return not all(matrix.in_memory for matrix in matrices)
 
 
 def _plain(value: Any) -> Any:

@@ -59,7 +59,7 @@ def _unit_vectors(views: Views, rows: slice) -> Queries:
     sparse = join_sparse(parts) if (parts := [b for b in blocks if isinstance(b, Csr)]) else None
     squares = np.einsum("ij,ij->i", dense, dense, dtype=float)
     if sparse is not None:
-        owners = np.repeat(np.arange(n_rows), np.diff(sparse.indptr))
+        owners = sparse.entry_rows()
         squares += np.bincount(owners, sparse.data**2, n_rows)
     lengths = np.sqrt(np.where(squares > 0, squares, 1)).astype(views.dtype)
     if sparse is not None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dmvf.engine.engine import Engine
 from dmvf.kernels.blocks import Block, stack
 from dmvf.storage.matrices import Matrix, to_scipy
-from dmvf.storage.opening import as_matrix, open_matrix
-from dmvf.storage.writing import write_blocks
+from dmvf.storage.opening import as_matrix
+from dmvf.storage.writing import store_blocks
 
 
 def gather(engine: Engine, blocks: Iterator[Block], name: str, in_memory: bool) -> Matrix:
@@ -14,8 +14,6 @@ def gather(engine: Engine, blocks: Iterator[Block], name: str, in_memory: bool) 
     if in_memory:
         return as_matrix(to_scipy(stack(list(blocks))), name)
     url = engine.scratch.new_folder()
-    write_blocks(url, blocks)
-    matrix = open_matrix(url)
-    matrix.name = name
+    matrix = store_blocks(url, blocks, name)
     engine.scratch.tie(url, matrix.arrays[0])
     return matrix

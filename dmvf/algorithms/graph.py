@@ -68,7 +68,7 @@ def _write_probe(probe: Rows, rows: slice) -> None:
 
 def _find_suspect(graph: Matrix, rows: slice, incoming: np.ndarray) -> int | None:
     edges = read_edges(graph, rows, _FLOAT64)
-    sources = np.repeat(np.arange(len(edges)), np.diff(edges.indptr))
+    sources = edges.entry_rows()
     terms = edges.data[:, None] * _probe_values(edges.indices)
     outgoing = np.stack([np.bincount(sources, column, len(edges)) for column in terms.T], axis=1)
     # Rounding errors add up like a random walk, so one missing edge shows even among millions.

@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 
 from dmvf.algorithms import approximate, exact
-from dmvf.algorithms.estimator import is_lazy
 from dmvf.algorithms.gathering import gather
-from dmvf.algorithms.parameters import dtype_name, require_choice, require_integer
+from dmvf.algorithms.parameters import require_choice, require_dtype, require_integer
 from dmvf.algorithms.ranking import TILE_BYTES, Best
-from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, by_group
+from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle
 from dmvf.algorithms.survey import survey
 from dmvf.algorithms.tfidf import learn_idf, weigh
+from dmvf.engine.arguments import choose_dtype, is_lazy, name_views
 from dmvf.engine.engine import Engine
 from dmvf.engine.plan import Needs
-from dmvf.engine.views import Views, choose_dtype, name_views
+from dmvf.engine.views import Views
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Csr, offsets_of, slices
+from dmvf.kernels.grouping import by_group
 from dmvf.kernels.largest import Arrays
 from dmvf.storage.files import Location
+from dmvf.storage.ids import row_ids_of
 from dmvf.storage.matrices import MAX_COLUMNS, Matrix
 
 METHODS = ("auto", "exact", "approximate")
@@ -69,7 +71,7 @@ def neighbor_graph(
     require_integer("n_neighbors", n_neighbors, 1, MAX_NEIGHBORS)
     require_choice("method", method, METHODS)
     require_choice("preprocess", preprocess, ["auto", None])
-    require_choice("dtype", dtype_name(dtype), [None, "float32", "float64"])
+    require_dtype(dtype)
     with Engine(max_memory, n_jobs, work_dir) as engine:
         matrices = engine.open(name_views(content, "content"))
         if method == "exact" and len(matrices[0]) > MAX_EXACT_ROWS:
@@ -80,12 +82,13 @@ def neighbor_graph(
         dtype = choose_dtype(dtype, matrices)
         engine.make_plan(matrices, dtype, with_search(SEARCH_ALONE, matrices, n_neighbors))
         views = Views(engine.prepare(matrices), dtype)
-        survey(engine, views, non_negative=preprocess is not None, with_digest=False)
-        views = weigh(views, None if preprocess is None else learn_idf(engine, views))
+        n_counted = 0 if preprocess is None else len(matrices)
+        summaries = survey(engine, views, non_negative=preprocess is not None, with_digest=False, n_counted=n_counted)
+        views = weigh(views, learn_idf(summaries, views))
         graph = build_graph(engine, views, n_neighbors, approximate.THOROUGH, method, weighted)
     if not is_lazy(matrices):
         return graph[:]
-    ids = next((matrix.row_ids for matrix in matrices if matrix.row_ids is not None), None)
+    ids = row_ids_of(matrices)
     return graph.with_ids(ids, ids)
 
 

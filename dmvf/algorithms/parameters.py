@@ -66,6 +66,10 @@ def require_choice(name: str, value: Any, choices: Collection[str | None]) -> No
         raise InputError(f"{name} is {value!r}. It must be one of {', '.join(map(repr, choices))}.")
 
 
+def require_dtype(dtype: Any) -> None:
+    require_choice("dtype", dtype_name(dtype), [None, "float32", "float64"])
+
+
 def dtype_name(dtype: Any) -> str | None:
     try:
         return None if dtype is None else np.dtype(dtype).name

@@ -76,8 +76,7 @@ def project(block: Block, axes: np.ndarray) -> np.ndarray:
 
 def squared_lengths(block: Block) -> np.ndarray:
     if isinstance(block, Csr):
-        rows = np.repeat(np.arange(len(block)), np.diff(block.indptr))
-        return np.bincount(rows, np.square(block.data, dtype=float), len(block))
+        return np.bincount(block.entry_rows(), np.square(block.data, dtype=float), len(block))
     return distances_from(np.ascontiguousarray(block), np.zeros(block.shape[1])) ** 2
 
 

@@ -12,7 +12,8 @@ from dmvf.algorithms.weighting import Weighting
 from dmvf.kernels import ranking
 from dmvf.kernels.blocks import Block, Csr, offsets_of, padded_copy, padded_empty, slices, take, to_dense
 from dmvf.kernels.largest import arrays_of
-from dmvf.kernels.products import product, transpose
+from dmvf.kernels.products import product
+from dmvf.kernels.sparse import transpose
 from dmvf.kernels.weighting import to_sparse
 from dmvf.storage.matrices import from_scipy, to_scipy
 

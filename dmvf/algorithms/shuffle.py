@@ -1,6 +1,5 @@
 """Regroup rows: tasks address arrays to numbered groups, and later tasks each read one group's."""
 
-import itertools
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -79,20 +78,6 @@ class Shuffle:
     def inboxes(self) -> list[Inbox]:
         """The groups that got anything, in order."""
         return [self._inboxes[group] for group in sorted(self._inboxes)]
-
-
-def sort_by_group(groups: np.ndarray) -> tuple[np.ndarray, list[tuple[int, slice]]]:
-    """Return the stable order of the places, and each group that occurs with its run in that order."""
-    # NumPy sorts narrow integers by radix, in linear time.
-    order = np.argsort(groups.astype(np.min_scalar_type(groups.max(initial=0))), kind="stable")
-    runs = enumerate(itertools.pairwise(offsets_of(np.bincount(groups)).tolist()))
-    return order, [(group, slice(start, stop)) for group, (start, stop) in runs if start < stop]
-
-
-def by_group(groups: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield each group that occurs, and its places in rising order."""
-    order, runs = sort_by_group(groups)
-    return ((group, order[run]) for group, run in runs)
 
 
 def pack(block: Block) -> Arrays:

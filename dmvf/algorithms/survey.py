@@ -1,10 +1,12 @@
 """The first pass over the data: refuse bad values, and measure the rest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from dmvf.algorithms.weighting import add_nonzero_counts
 from dmvf.engine.engine import Engine
 from dmvf.engine.views import Views
 from dmvf.errors import InputError
@@ -22,6 +24,7 @@ class Summary:
     squares: float = 0.0
     n_positive: int = 0
     digest: int = 0
+    column_counts: np.ndarray | None = None  # the rows that use each column, if asked for
 
     def add(self, name: str, block: Block, first_row: int, non_negative: bool, with_digest: bool) -> None:
         total, squares, n_positive = check_values(name, block, first_row, non_negative)
@@ -29,15 +32,20 @@ class Summary:
         self.squares += squares
         self.n_positive += n_positive
         self.digest += fingerprint(block, first_row) if with_digest else 0
+        if self.column_counts is not None:
+            add_nonzero_counts(self.column_counts, block)
 
     def identity(self, shape: tuple[int, ...]) -> str:
         """Describe the matrix for a checkpoint, in a way that changes with any of its values."""
         return f"{shape[0]} × {shape[1]} with fingerprint {self.digest % 2**64:016x}"
 
 
-def survey(engine: Engine, views: Views, *, non_negative: bool, with_digest: bool) -> tuple[Summary, ...]:
+def survey(
+    engine: Engine, views: Views, *, non_negative: bool, with_digest: bool, n_counted: int = 0
+) -> tuple[Summary, ...]:
+    """The first `n_counted` views also get their columns counted."""
     step = partial(_survey_block, views, non_negative, with_digest)
-    return engine.map_reduce(step, partial(_new_summaries, len(views.matrices)))
+    return engine.map_reduce(step, partial(_new_summaries, views.widths, n_counted))
 
 
 def survey_here(matrix: Matrix, dtype: np.dtype) -> Summary:
@@ -49,7 +57,7 @@ def survey_here(matrix: Matrix, dtype: np.dtype) -> Summary:
     return summary
 
 
-def read_checked(views: Views, rows: slice, non_negative: bool) -> list[Block]:
+def read_valid(views: Views, rows: slice, non_negative: bool) -> list[Block]:
     """Read blocks that have not been surveyed."""
     blocks = views.read(rows)
     for matrix, block in zip(views.matrices, blocks, strict=True):
@@ -86,8 +94,9 @@ def check_values(name: str, block: Block, first_row: int, non_negative: bool) ->
     )
 
 
-def _new_summaries(count: int) -> tuple[Summary, ...]:
-    return tuple(Summary() for _ in range(count))
+def _new_summaries(widths: Sequence[int], n_counted: int) -> tuple[Summary, ...]:
+    counts = (np.zeros(width, np.int64) if view < n_counted else None for view, width in enumerate(widths))
+    return tuple(Summary(column_counts=view_counts) for view_counts in counts)
 
 
 def _survey_block(

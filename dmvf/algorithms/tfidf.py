@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dmvf.algorithms.weighting import WeightedViews, Weighting, count_nonzero
-from dmvf.engine.engine import Engine
+from dmvf.algorithms.survey import Summary
+from dmvf.algorithms.weighting import WeightedViews, Weighting
 from dmvf.engine.views import Views
 
 # Measurements, unlike words, are present in every item. Their idf would be 0.
 _LEAST_IDF = 0.25
 
 
-def learn_idf(engine: Engine, content: Views) -> list[np.ndarray]:
-    return [idf_of(counts, content.n_rows, content.dtype) for counts in count_nonzero(engine, content)]
+def learn_idf(summaries: Sequence[Summary], views: Views) -> list[np.ndarray] | None:
+    """Return the idf of the views whose columns the survey counted, or None if it counted none."""
+    counted = [summary.column_counts for summary in summaries if summary.column_counts is not None]
+    return [idf_of(counts, views.n_rows, views.dtype) for counts in counted] or None
 
 
 def idf_of(counts: np.ndarray, n_items: int, dtype: np.dtype) -> np.ndarray:

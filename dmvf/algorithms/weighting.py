@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
-from dmvf.engine.engine import Engine
 from dmvf.engine.views import Views
 from dmvf.kernels import weighting
 from dmvf.kernels.blocks import Block, Csr, slices
@@ -51,11 +50,6 @@ class WeightedViews(Views):
         return [block if rule is None else rule.apply(block) for block, rule in pairs]
 
 
-def count_nonzero(engine: Engine, views: Views) -> tuple[np.ndarray, ...]:
-    """Return, for each view, how many rows use each column."""
-    return engine.map_reduce(partial(_count_block, views), partial(_zero_counts, views.widths))
-
-
 def add_nonzero_counts(counts: np.ndarray, block: Block) -> None:
     if isinstance(block, Csr):
         weighting.count_sparse(counts, block.data, block.indices)
@@ -74,12 +68,3 @@ def _damp(damping: str, values: np.ndarray, out: np.ndarray) -> None:
 @cache
 def _damped_counts(damping: str, dtype: np.dtype) -> np.ndarray:
     return _DAMPINGS[damping](np.arange(1024, dtype=dtype))
-
-
-def _zero_counts(widths: Sequence[int]) -> tuple[np.ndarray, ...]:
-    return tuple(np.zeros(width, np.int64) for width in widths)
-
-
-def _count_block(views: Views, rows: slice, counts: tuple[np.ndarray, ...]) -> None:
-    for block, view_counts in zip(views.read(rows), counts, strict=True):
-        add_nonzero_counts(view_counts, block)

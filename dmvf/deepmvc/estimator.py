@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from dmvf.algorithms.estimator import is_lazy
 from dmvf.algorithms.iteration import Stopping
 from dmvf.algorithms.parameters import draw_seed, require_choice, require_integer
 from dmvf.algorithms.progress import Progress
@@ -18,9 +17,9 @@ from dmvf.deepmvc.inputs import open_mask, prepare_samples
 from dmvf.deepmvc.needs import fit_needs
 from dmvf.deepmvc.solver import Solver
 from dmvf.deepmvc.sweeping import score_counts
+from dmvf.engine.arguments import choose_dtype, is_lazy, name_views
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.plan import Plan
-from dmvf.engine.views import choose_dtype, name_views
 from dmvf.errors import InputError
 from dmvf.storage.files import Location
 from dmvf.storage.matrices import Matrix

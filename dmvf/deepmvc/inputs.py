@@ -10,8 +10,9 @@ import numpy as np
 from dmvf.algorithms.centres import Centres
 from dmvf.algorithms.survey import Summary, check_values
 from dmvf.algorithms.weighting import Weighting, add_nonzero_counts
+from dmvf.engine.arguments import require_same_ids
 from dmvf.engine.engine import Engine
-from dmvf.engine.views import Views, require_same_ids
+from dmvf.engine.views import Views
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, Csr, offsets_of, take, to_dense
 from dmvf.kernels.hashing import fingerprint

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dmvf.engine.arguments import require_same_ids, require_same_rows
 from dmvf.engine.passes import Pass, ShippedPass, Step, Total, one_blas_thread, run_here, run_on_cluster, run_on_threads
 from dmvf.engine.plan import Needs, Plan, make_plan
 from dmvf.engine.resources import active_client, find_resources
 from dmvf.engine.signals import raise_if_stopped
-from dmvf.engine.views import KeptViews, Views, require_same_ids, require_same_rows
+from dmvf.engine.views import KeptViews, Views
 from dmvf.engine.workers import check_workers, list_workers
 from dmvf.kernels.blocks import slices
 from dmvf.storage import files
 from dmvf.storage.chunks import ChunkedArray, rows_per_chunk
 from dmvf.storage.collections import as_dask_array, column_ids_of, is_dask
 from dmvf.storage.matrices import STREAM_BYTES, Matrix
-from dmvf.storage.opening import as_matrix, open_matrix
+from dmvf.storage.opening import as_matrix
 from dmvf.storage.scratch import Scratch
-from dmvf.storage.writing import blocks_of, write_blocks
+from dmvf.storage.writing import blocks_of, store_blocks
 
 # One row for each sample, in memory or on scratch storage. Each is written once, by one pass.
 Rows = np.ndarray | ChunkedArray
@@ -139,10 +140,7 @@ class Engine:
     def _copy(self, name: str, blocks: Any) -> Matrix:
         url = self.scratch.new_folder()
         self._cleanup.callback(files.remove, url)
-        write_blocks(url, blocks)
-        matrix = open_matrix(url)
-        matrix.name = name
-        return matrix
+        return store_blocks(url, blocks, name)
 
 
 def as_dask(rows: Rows) -> Any:

@@ -14,6 +14,7 @@ import scipy.sparse
 from dmvf.engine.engine import Engine, Rows
 from dmvf.kernels.blocks import Csr, cast, slices, stack
 from dmvf.kernels.graphs import add_neighbours, sum_by_target
+from dmvf.kernels.grouping import by_group
 from dmvf.storage import files
 from dmvf.storage.matrices import Matrix, from_scipy
 
@@ -77,7 +78,7 @@ def _multiply_in_memory(graph: Matrix, values: np.ndarray, consume: Consumer, ro
 
 
 def _sources(edges: Csr) -> np.ndarray:
-    return np.repeat(np.arange(len(edges), dtype=np.int32), np.diff(edges.indptr))
+    return edges.entry_rows().astype(np.int32)
 
 
 def _blocks_in(group: slice, block_rows: int) -> list[slice]:
@@ -88,13 +89,9 @@ def _send(graph: Matrix, values: Rows, folder: str, group_rows: int, block_rows:
     edges = stack([read_edges(graph, rows, values.dtype) for rows in _blocks_in(group, block_rows)])
     assert isinstance(edges, Csr)
     own, sources = values[group], _sources(edges)
-    starts = range(0, len(values), group_rows)
-    # NumPy sorts narrow integers by radix, in linear time.
-    target_groups = (edges.indices // group_rows).astype(np.min_scalar_type(len(starts)))
-    order = np.argsort(target_groups, kind="stable")
-    for start, chosen in zip(
-        starts, np.split(order, np.cumsum(np.bincount(target_groups, minlength=len(starts)))), strict=False
-    ):
+    by_target = dict(by_group(edges.indices // group_rows))
+    for start in range(0, len(values), group_rows):
+        chosen = by_target.get(start // group_rows, slice(0))
         targets, places = np.unique(edges.indices[chosen] - np.int32(start), return_inverse=True)
         piece = np.zeros((len(targets), own.shape[1]), own.dtype)
         sum_by_target(sources[chosen], places.astype(np.int32), edges.data[chosen], own, piece)

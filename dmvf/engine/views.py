@@ -1,14 +1,11 @@
 """Several matrices about the same samples, read together block by block."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, cast
-from dmvf.storage.ids import first_difference
 from dmvf.storage.matrices import Matrix
 
 
@@ -36,75 +33,3 @@ class KeptViews(Views):
         if key not in self._blocks:
             self._blocks[key] = self._views.read(rows)
         return self._blocks[key]
-
-
-def name_views(views: Any, noun: str) -> dict[str, Any]:
-    """Label one matrix, a list of them or a dict of them, for use in messages."""
-    if not is_several(views):
-        return {noun: views}
-    if not len(views):
-        raise InputError(f"There is no {noun}: the list is empty. Pass at least one matrix.")
-    keys = views.items() if is_named(views) else enumerate(views)
-    return {f"{noun} {key!r}": view for key, view in keys}
-
-
-def is_named(views: Any) -> bool:
-    """Tell a dict of matrices from SciPy's `dok_array`, which is a dict too."""
-    return isinstance(views, Mapping) and not hasattr(views, "shape")
-
-
-def is_several(views: Any) -> bool:
-    """Tell a collection of matrices from one matrix written as a list of rows."""
-    if not isinstance(views, list | tuple):
-        return is_named(views)
-    if not views or isinstance(views[0], str | os.PathLike):
-        return True
-    first = views[0]
-    if isinstance(first, list | tuple):
-        return bool(first) and np.ndim(first[0]) > 0
-    return not np.isscalar(first) and len(getattr(first, "shape", (0, 0))) != 1
-
-
-def require_same_rows(shapes: Mapping[str, tuple[int, ...]]) -> None:
-    (first, (n_rows, n_columns)), *_ = shapes.items()
-    for name, shape in shapes.items():
-        if 0 in shape:
-            lacking = "sample(s)" if shape[0] == 0 else "feature(s)"
-            raise InputError(f"{name} is empty: it has 0 {lacking} (shape={shape}) while a minimum of 1 is required.")
-        if shape[0] != n_rows:
-            if n_rows == shape[1] or n_columns in shape:
-                suspect = name if n_rows == shape[1] else first if n_columns == shape[0] else "each"
-                mend = f"It looks as if {suspect} is transposed: samples must be in rows."
-            else:
-                mend = "Give every matrix one row for each sample, in the same order."
-            raise InputError(
-                f"{first} has {n_rows} rows and {name} has {shape[0]} (shapes {(n_rows, n_columns)} and {shape}). "
-                + mend
-            )
-
-
-def require_same_ids(matrices: Sequence[Matrix]) -> None:
-    """Rows are paired by position, so refuse matrices whose IDs say that they are in another order."""
-    named = [(matrix.name, matrix.row_ids) for matrix in matrices if matrix.row_ids is not None]
-    plain = next((matrix for matrix in matrices if matrix.has_default_index), None)
-    if plain is not None and any(_is_shuffled_count(ids) for _, ids in named):
-        named.insert(0, (plain.name, np.arange(len(plain))))
-    for name, ids in named[1:]:
-        if difference := first_difference(named[0][1], ids):
-            row, expected, found = difference
-            raise InputError(
-                f"Row {row} is {expected!r} in {named[0][0]}, but {found!r} in {name}. "
-                "Put the rows in the same order, as with frame.loc[other.index]."
-            )
-
-
-def _is_shuffled_count(ids: Any) -> bool:
-    return isinstance(ids, np.ndarray) and ids.dtype != object and (ids.min(), ids.max()) == (0, len(ids) - 1)
-
-
-def choose_dtype(requested: Any, matrices: Sequence[Matrix]) -> np.dtype:
-    """Unless one is requested: float32 if the inputs' only floats are that narrow, otherwise float64."""
-    if requested is not None:
-        return np.dtype(requested)
-    sizes = [matrix.dtype.itemsize for matrix in matrices if matrix.dtype.kind == "f"]
-    return np.dtype(np.float32 if sizes and max(sizes) <= 4 else np.float64)

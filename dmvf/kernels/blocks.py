@@ -33,6 +33,10 @@ class Csr:
     def nbytes(self) -> int:
         return self.data.nbytes + self.indices.nbytes + self.indptr.nbytes
 
+    def entry_rows(self) -> np.ndarray:
+        """Return the row of each entry."""
+        return np.repeat(np.arange(len(self)), np.diff(self.indptr))
+
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
@@ -58,7 +62,7 @@ def to_dense(block: Block) -> np.ndarray:
     if not isinstance(block, Csr):
         return block
     dense = np.zeros(block.shape, block.dtype)
-    dense[np.repeat(np.arange(len(block)), np.diff(block.indptr)), block.indices] = block.data
+    dense[block.entry_rows(), block.indices] = block.data
     return dense
 
 

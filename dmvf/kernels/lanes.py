@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from dmvf.kernels.vectors import intrinsic
+from dmvf.kernels.vectors import emit_spread, intrinsic
 
 _INT = ir.IntType(32)
 
@@ -59,8 +59,7 @@ def shift(_: Any, vector: Any, number: Any) -> Any:
     """Add the number to every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        alone = builder.insert_element(args[0], args[1], _INT(0))
-        return builder.fadd(args[0], _pick(builder, alone, [0] * vector.length))
+        return builder.fadd(args[0], emit_spread(builder, args[1], args[0]))
 
     return vector(vector, vector.dtype), generate
 
@@ -101,3 +100,27 @@ def load_columns(_: Any, block: Any, rows: Any, column: Any, like: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, columns)
 
     return types.UniTuple(like, 4)(block, rows, types.intp, like), generate
+
+
+@intrinsic
+def lanes_above(_: Any, vector: Any, bars: Any) -> Any:
+    """Return an integer with a bit for each of up to 32 lanes that is above its bar. `bars` may be one number."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, limits = args
+        if bars != vector:
+            limits = emit_spread(builder, limits, values)
+        bits = builder.bitcast(builder.fcmp_ordered(">", values, limits), ir.IntType(vector.length))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(vector, bars), generate
+
+
+@intrinsic
+def first_lane(_: Any, mask: Any) -> Any:
+    """Return the place of the lowest set bit, which `mask &= mask - 1` clears."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate

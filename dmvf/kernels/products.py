@@ -6,7 +6,6 @@ from dmvf.kernels import sparse, vectors
 from dmvf.kernels.blocks import CACHE_LINE, Block, Csr
 from dmvf.kernels.jit import kernel
 from dmvf.kernels.sparse import Bands
-from dmvf.kernels.sparse import transpose as transpose
 
 
 def add_product(out: np.ndarray, block: Block | Bands, factor: np.ndarray, scale: float = 1.0) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from dmvf.kernels import vectors
 from dmvf.kernels.blocks import CACHE_LINE
 from dmvf.kernels.jit import kernel
-from dmvf.kernels.masks import first_lane, lanes_above
+from dmvf.kernels.lanes import first_lane, lanes_above
 
 # Cache lines of scores that are compared with their bars at once. Few pass once the lists have settled.
 _LINES = 2

@@ -33,6 +33,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.length))
 
 
+def emit_spread(builder: Any, number: Any, like: Any) -> Any:
+    """Emit the code for a vector with the number in every lane."""
+    blank = ir.Constant(like.type, None)
+    first = builder.insert_element(blank, number, _INT(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, like.type.count), None))
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
     """Point at `array[row, column]`, the first three arguments."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
@@ -77,10 +84,7 @@ def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
     """Return `total + scale * vector`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        blank = ir.Constant(args[0].type, None)
-        first = builder.insert_element(blank, args[1], _INT(0))
-        scales = builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, total.length), None))
-        product = builder.fmul(scales, args[2], flags=["contract"])
+        product = builder.fmul(emit_spread(builder, args[1], args[0]), args[2], flags=["contract"])
         return builder.fadd(args[0], product, flags=["contract"])
 
     return total(total, total.dtype, vector), generate

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 from dmvf.algorithms import neighbors
-from dmvf.algorithms.estimator import is_lazy
 from dmvf.algorithms.gathering import gather
 from dmvf.algorithms.graph import Laplacian, require_symmetric
 from dmvf.algorithms.iteration import Stopping
@@ -13,9 +12,10 @@ from dmvf.algorithms.parameters import draw_seed, require_choice, require_intege
 from dmvf.algorithms.progress import Progress
 from dmvf.algorithms.survey import Summary, survey, survey_here
 from dmvf.algorithms.tfidf import learn_idf, weigh
+from dmvf.engine.arguments import is_lazy, is_several
 from dmvf.engine.engine import Engine
 from dmvf.engine.plan import Plan
-from dmvf.engine.views import Views, is_several
+from dmvf.engine.views import Views
 from dmvf.lce.blending import learn_scorer, with_blending
 from dmvf.lce.blocks import BandedViews, Problem, column_ranges
 from dmvf.lce.inputs import Inputs, open_inputs, open_start
@@ -153,7 +153,7 @@ class LCE(Recommender):
             ready = Views(engine.prepare(inputs.matrices), inputs.dtype)
             summaries, checkpoint = self._check_values(engine, inputs, ready, start)
             items = Views(ready.matrices[: inputs.n_content], inputs.dtype)
-            idf = None if self.preprocess is None else learn_idf(engine, items)
+            idf = learn_idf(summaries, items)
             data = weigh(Views(ready.matrices[: len(inputs.views)], inputs.dtype), idf)
             if idf is not None:
                 summaries = survey(engine, data, non_negative=True, with_digest=False)
@@ -216,7 +216,10 @@ class LCE(Recommender):
     def _check_values(
         self, engine: Engine, inputs: Inputs, ready: Views, start: Sequence[Matrix] | None
     ) -> tuple[Sequence[Summary], Checkpoint | None]:
-        summaries = survey(engine, ready, non_negative=True, with_digest=self.checkpoint is not None)
+        n_counted = 0 if self.preprocess is None else inputs.n_content
+        summaries = survey(
+            engine, ready, non_negative=True, with_digest=self.checkpoint is not None, n_counted=n_counted
+        )
         identities = {n: s.identity(m.shape) for n, s, m in zip(inputs.names, summaries, ready.matrices, strict=True)}
         for index, factor in enumerate(start or ()):
             identities[f"init {index}"] = survey_here(factor, inputs.dtype).identity(factor.shape)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from dmvf.engine.arguments import choose_dtype, name_views, require_same_ids
 from dmvf.engine.engine import Engine
-from dmvf.engine.views import choose_dtype, name_views, require_same_ids
 from dmvf.errors import InputError
 from dmvf.lce.naming import match_ids
 from dmvf.storage.ids import Ids

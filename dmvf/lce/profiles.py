@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 
 from dmvf.algorithms.ranking import join_sparse, unit_rows
-from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, by_group, pack
+from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, pack
 from dmvf.engine.engine import Engine
 from dmvf.engine.resources import resident_bytes
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Csr, cast, offsets_of, slices, stack, take
+from dmvf.kernels.grouping import by_group
 from dmvf.kernels.hashing import uniform_rows
 from dmvf.kernels.largest import largest_of_sums
-from dmvf.kernels.products import transpose
+from dmvf.kernels.sparse import transpose
 from dmvf.kernels.weighting import to_sparse
 
 MAX_VALUES = 1 << 22
@@ -66,7 +67,7 @@ def _send_to_users(data: Views, shares: np.ndarray, groups: np.ndarray, rows: sl
     """Send each group of users its items' content, and for each interaction the item, the user and the weight."""
     *content, interactions = data.read(rows)
     pairs = to_sparse(interactions)
-    items = np.repeat(np.arange(len(pairs)), np.diff(pairs.indptr))
+    items = pairs.entry_rows()
     sampled = uniform_rows(0, rows, 1, np.float64)[items, 0] < shares[pairs.indices]
     items, users, weights = items[sampled], pairs.indices[sampled], pairs.data[sampled]
     used, counts = np.unique(items, return_counts=True)

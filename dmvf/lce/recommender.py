@@ -17,6 +17,7 @@ from dmvf.lce.inputs import open_seen
 from dmvf.lce.naming import find_rows, name_feature, name_rows
 from dmvf.lce.scoring import BlendedScorer, FoldIn, Scorer
 from dmvf.lce.serving import Service
+from dmvf.storage.ids import row_ids_of
 from dmvf.storage.matrices import DenseMatrix, Matrix
 
 MAX_RECOMMENDATIONS = 10_000
@@ -86,7 +87,7 @@ class Recommender(Estimator):
             items = [self._known_items()] if content is None else self._open_new(service.engine, content, "content")
             seen = None if exclude is None else open_seen(service.engine, exclude, items, n_users, self.user_ids_)
             best = service.best_items(scorer, items, seen, rows, min(n, len(items[0])), known=content is None)
-            ids = next((matrix.row_ids for matrix in items if matrix.row_ids is not None), None)
+            ids = row_ids_of(items)
             return name_rows(ids, best.numbers), best.scores
 
     def similar_items(self, items: Any = None, content: Any = None, n: int = 10) -> tuple[np.ndarray, np.ndarray]:

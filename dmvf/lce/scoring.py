@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmvf.algorithms.ranking import Candidates, Queries, join_dense, join_sparse, unit_rows
-from dmvf.algorithms.survey import read_checked
+from dmvf.algorithms.survey import read_valid
 from dmvf.algorithms.tfidf import weightings_of
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Block, Csr, padded_zeros
@@ -44,7 +44,7 @@ class FoldIn:
 
     def read(self, content: Views, rows: slice) -> list[Block]:
         """Return new items' content, checked and weighted."""
-        blocks = read_checked(content, rows, True)
+        blocks = read_valid(content, rows, True)
         if self.idf is None:
             return blocks
         return [rule.apply(b) for rule, b in zip(weightings_of(self.idf, content.widths), blocks, strict=True)]

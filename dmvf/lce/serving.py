@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.estimator import finish, is_lazy
+from dmvf.algorithms.estimator import finish
 from dmvf.algorithms.gathering import gather
 from dmvf.algorithms.ranking import (
     TILE_BYTES,
@@ -23,6 +23,7 @@ from dmvf.algorithms.ranking import (
 from dmvf.algorithms.sampling import take_rows
 from dmvf.algorithms.shortlists import SHARES, Shortlist, find_best
 from dmvf.algorithms.survey import survey
+from dmvf.engine.arguments import is_lazy
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.exchange import read_edges
 from dmvf.engine.plan import Needs

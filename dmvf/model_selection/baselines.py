@@ -12,7 +12,7 @@ from dmvf.kernels.blocks import Block, Csr, cast, padded_copy, padded_zeros, sli
 from dmvf.kernels.products import add_product, add_transposed_product
 from dmvf.lce import profiles
 from dmvf.lce.blending import profile_vectors
-from dmvf.model_selection.holdout import STREAMING, Holdout, Recommender
+from dmvf.model_selection.holdout import STREAMING, Holdout, Ranker
 from dmvf.storage.matrices import to_scipy
 
 RIDGE_PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
@@ -21,12 +21,12 @@ MAX_RIDGE_WORK = 4 * 10**9
 _TUNING_ITEMS, _SOLVED_TOGETHER = 256, 32
 
 
-def popularity(holdout: Holdout) -> Recommender:
+def popularity(holdout: Holdout) -> Ranker:
     """Rank users by their number of training items."""
-    return Recommender(partial(_repeat, holdout.user_counts.astype(np.float32)), holdout.user_counts.nbytes, 0)
+    return Ranker(partial(_repeat, holdout.user_counts.astype(np.float32)), holdout.user_counts.nbytes, 0)
 
 
-def profile(holdout: Holdout) -> Recommender:
+def profile(holdout: Holdout) -> Ranker:
     """Score by the cosine between an item and the sum of the user's training items."""
     n_users, n_features = len(holdout.user_counts), sum(view.shape[1] for view in holdout.train[:-1])
     n_values = int(holdout.user_counts.sum() * (holdout.row_values + 4))
@@ -34,10 +34,10 @@ def profile(holdout: Holdout) -> Recommender:
     data = holdout.ready(holdout.train, replace(STREAMING, driver_bytes=driver, temporary_bytes=thread))
     length = n_features if n_values <= 2 * profiles.MAX_VALUES else max(2 * profiles.MAX_VALUES // n_users, 1)
     postings = profiles.learn_profiles(holdout.engine, data, holdout.user_counts, holdout.row_values, length)
-    return Recommender(partial(_score_profiles, postings), postings.nbytes, n_users)
+    return Ranker(partial(_score_profiles, postings), postings.nbytes, n_users)
 
 
-def ridge(holdout: Holdout) -> tuple[Recommender, dict[str, float | str]] | None:
+def ridge(holdout: Holdout) -> tuple[Ranker, dict[str, float | str]] | None:
     """Regress interactions on content, with the settings that are best on validation items. None if too costly."""
     *content, interactions = holdout.train
     n_items, n_features = len(interactions), sum(view.shape[1] for view in content)
@@ -53,21 +53,21 @@ def ridge(holdout: Holdout) -> tuple[Recommender, dict[str, float | str]] | None
     weighted = to_scipy(cast(interactions.read(slice(0, n_items)), np.float32))
     targets = {"weighted": weighted, "binary": (weighted > 0).astype(np.float32)}
 
-    def recommender(penalty: float, target: str) -> Recommender:
+    def ranker(penalty: float, target: str) -> Ranker:
         # The penalties are for rows of length 1.
         model = _Ridge(rows, squares, targets[target], np.float32(penalty * (squares.sum() / n_items or 1)))
-        return Recommender(model.score, nbytes, 100 * step_work, temporary)
+        return Ranker(model.score, nbytes, 100 * step_work, temporary)
 
     best = 1.0, "weighted"
     if holdout.sizes["validation"]:
         items = holdout.part("validation", _TUNING_ITEMS)
-        ndcg = cache(lambda settings: holdout.measure(recommender(*settings), items, 1)["ndcg"])
+        ndcg = cache(lambda settings: holdout.measure(ranker(*settings), items, 1)["ndcg"])
         # Climb from the middle: small penalties take the solver many steps, and are seldom the best.
         for _ in RIDGE_PENALTIES:
             place = RIDGE_PENALTIES.index(best[0])
             best = max(((penalty, "weighted") for penalty in RIDGE_PENALTIES[max(place - 1, 0) : place + 2]), key=ndcg)
         best = max(best, (best[0], "binary"), key=ndcg)
-    return recommender(*best), {"penalty": best[0], "target": best[1]}
+    return ranker(*best), {"penalty": best[0], "target": best[1]}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Training and held-out items, apart and weighted, and the scores of a recommender on the latter."""
+"""Training and held-out items, apart and weighted, and the scores of a ranker on the latter."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ _TILE_SCORES, _LEAST_TILE_ROWS = 1 << 21, 32
 
 
 @dataclass(frozen=True)
-class Recommender:
+class Ranker:
     score: Callable[[Sequence[Block]], np.ndarray]  # from some items' weighted content to items × users
     nbytes: int  # what it holds
     work: int  # multiply-adds for one item
@@ -86,18 +86,18 @@ class Holdout:
         self.engine.make_plan(matrices, self.dtype, needs)
         return Views(self.engine.prepare(matrices), self.dtype)
 
-    def measure(self, recommender: Recommender, items: Sequence[Matrix], n: int) -> dict[str, float]:
+    def measure(self, ranker: Ranker, items: Sequence[Matrix], n: int) -> dict[str, float]:
         """Rank the users for each of `items`, and keep the `n` best of them for each user."""
         n_items, n_users = items[-1].shape
         needs = replace(
             STREAMING,
-            shared_bytes=recommender.nbytes,
+            shared_bytes=ranker.nbytes,
             total_bytes=16 * n_users * min(n, n_items),
-            row_work=recommender.work + 50 * n_users,
-            temporary_bytes=recommender.temporary_bytes + TILE_BYTES + 24 * min(n_items, _tile_rows(n_users)) * n_users,
+            row_work=ranker.work + 50 * n_users,
+            temporary_bytes=ranker.temporary_bytes + TILE_BYTES + 24 * min(n_items, _tile_rows(n_users)) * n_users,
         )
-        step = partial(_rank_block, recommender, self.ready(items, needs))
-        ndcg, best = self.engine.map_reduce(step, partial(_no_rankings, n_users, min(n, n_items), recommender.dtype))
+        step = partial(_rank_block, ranker, self.ready(items, needs))
+        ndcg, best = self.engine.map_reduce(step, partial(_no_rankings, n_users, min(n, n_items), ranker.dtype))
         top = metrics.top_n_scores(best.numbers, items[-1])
         return {"ndcg": float(ndcg[0] / n_items), **{f"{name}@{n}": value for name, value in top.items()}}
 
@@ -130,9 +130,9 @@ def _no_rankings(n_users: int, n: int, dtype: DTypeLike) -> tuple[np.ndarray, Be
     return np.zeros(1), Best(n_users, n, dtype)
 
 
-def _rank_block(recommender: Recommender, items: Views, rows: slice, total: tuple[np.ndarray, Best]) -> None:
+def _rank_block(ranker: Ranker, items: Views, rows: slice, total: tuple[np.ndarray, Best]) -> None:
     (ndcg, best), (*content, relevance) = total, items.read(rows)
     for tile in slices(len(relevance), _tile_rows(relevance.shape[1])):
-        scores = recommender.score([block[tile] for block in content])
+        scores = ranker.score([block[tile] for block in content])
         ndcg += len(scores) * metrics.ndcg(scores, to_scipy(relevance[tile]))
         best.offer_columns(scores, np.arange(scores.shape[1]), rows.start + numbers_in(tile))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dmvf.algorithms import neighbors
-from dmvf.algorithms.parameters import require_choice, require_integer
+from dmvf.algorithms.parameters import RUN_SETTINGS, require_choice, require_integer
 from dmvf.algorithms.progress import Progress
 from dmvf.algorithms.ranking import all_scores
 from dmvf.engine.signals import exit_on_sigterm
@@ -21,7 +21,7 @@ from dmvf.lce.inputs import open_inputs
 from dmvf.lce.recommender import MAX_RECOMMENDATIONS
 from dmvf.lce.scoring import Scorer
 from dmvf.model_selection import baselines
-from dmvf.model_selection.holdout import Holdout, Recommender
+from dmvf.model_selection.holdout import Holdout, Ranker
 from dmvf.model_selection.splitting import label_items
 from dmvf.storage import claims, files
 from dmvf.storage.checkpoints import Checkpoint
@@ -149,7 +149,7 @@ class _Scores(dict[str, Scores]):
         self._checkpoint = None
         if path is None:
             return
-        ignored = (*SWEPT, "max_memory", "n_jobs", "verbose")
+        ignored = (*SWEPT, *RUN_SETTINGS)
         fixed = {name: value for name, value in model._plain_parameters().items() if name not in ignored}
         job = {"method": "sweep of LCE", **fixed, "n": n, **holdout.identities}
         self._checkpoint = Checkpoint(files.locate(path), job, holdout.engine.scratch.url)
@@ -198,11 +198,11 @@ def _build_graph(holdout: Holdout, n_neighbors: int) -> Matrix:
     return neighbors.build_graph(holdout.engine, views, n_neighbors)
 
 
-def _fit(model: LCE, holdout: Holdout, build_graph: Callable[[int], Matrix]) -> Recommender:
+def _fit(model: LCE, holdout: Holdout, build_graph: Callable[[int], Matrix]) -> Ranker:
     graph = build_graph(model.n_neighbors) if holdout.graph is None and model.graph_weight > 0 else holdout.graph
     fitted = model._with(preprocess=None).fit(holdout.train[:-1], holdout.train[-1], graph)
     scorer = fitted._scorer()
-    return Recommender(partial(_score, scorer), scorer.nbytes, scorer.users.dense.size, dtype=scorer.users.dense.dtype)
+    return Ranker(partial(_score, scorer), scorer.nbytes, scorer.users.dense.size, dtype=scorer.users.dense.dtype)
 
 
 def _score(scorer: Scorer, content: Sequence[Block]) -> np.ndarray:

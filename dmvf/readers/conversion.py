@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.parameters import dtype_name, require_choice
-from dmvf.engine.views import require_same_rows
+from dmvf.algorithms.parameters import require_choice, require_dtype
+from dmvf.engine.arguments import require_same_rows
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import cast
 from dmvf.readers.aligning import UNMATCHED, align_columns, align_graph, align_rows
@@ -60,7 +60,7 @@ def convert(
     **reading
         How to read the files, such as `row_id`, `column_id`, `value`, `text` and `categories`. See docs/files.md.
     """
-    require_choice("dtype", dtype_name(dtype), [None, "float32", "float64"])
+    require_dtype(dtype)
     url, sources = files.locate(path), _as_list(source)
     work = Workspace(max_memory, n_jobs, work_dir or (os.path.dirname(url) if files.is_local(url) else None))
     for other in (files.locate(s.get("path", "?") if isinstance(s, Mapping) else s) for s in sources):

@@ -91,7 +91,7 @@ def _entries_of(matrix: Matrix) -> Iterator[Part]:
     top = 0
     for block in matrix.stream():
         if isinstance(block, Csr):
-            yield np.repeat(np.arange(top, top + len(block)), np.diff(block.indptr)), block.indices, block.data
+            yield top + block.entry_rows(), block.indices, block.data
         else:
             i, j = np.nonzero(block)
             yield top + i, j, block[i, j]

@@ -131,3 +131,19 @@ def test_float32_input_is_fitted_in_float32_without_subnormals():
     for factor in factors(LCE(6, solver="mu", max_iter=400, tol=0).fit(content, interactions)):
         assert factor.dtype == np.float32
         assert factor[factor > 0].min() ** 2 >= np.finfo(np.float32).tiny
+
+
+def test_full_rows_get_more_sweeps_and_still_never_raise_the_objective():
+    random = np.random.default_rng(0)
+    content = random.exponential(size=(200, 5)) @ random.exponential(size=(5, 150)) + random.random((200, 150))
+    model = LCE(5, regularization=0, graph_weight=0, max_iter=25, tol=0).fit(content)
+    peer = NMF(5, init="random", tol=0, max_iter=50, random_state=0).fit(content)
+    assert np.all(np.diff(model.objective_history_) <= 0)
+    assert model.objective_history_[-1] < peer.reconstruction_err_**2
+
+
+def test_a_fit_in_bands_of_columns_is_the_same(monkeypatch):
+    inputs = dmvf.datasets.make_items(300, 200, 100)
+    whole = LCE(20, max_iter=4).fit(*inputs)
+    monkeypatch.setattr("dmvf.kernels.sparse._BAND_BYTES", 1000)
+    assert_array_equal(LCE(20, max_iter=4).fit(*inputs).embedding_, whole.embedding_)
