@@ -30,13 +30,17 @@ class ChunkedArray:
         self._checksums = checksums
         self.url, self.shape, self.dtype, self.chunk_rows = url, shape, np.dtype(dtype), chunk_rows
         self._unfinished = threading.local()
+        # Scratch arrays, and the copies that a cluster's tasks get, are read too few times to gain from it.
+        self._proven: dict[int, int] | None = None
 
     @classmethod
     def open(cls, url: str) -> "ChunkedArray":
         node, record = metadata.read_part(url)
         chunk_rows = node["chunk_grid"]["configuration"]["chunk_shape"][0]
         checksums = np.frombuffer(base64.b64decode(record["chunk_checksums"]), "<u4")
-        return cls(url, tuple(node["shape"]), node["data_type"], chunk_rows, checksums)
+        array = cls(url, tuple(node["shape"]), node["data_type"], chunk_rows, checksums)
+        array._proven = {}
+        return array
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ChunkedArray, (self.url, self.shape, self.dtype, self.chunk_rows, self._checksums)
@@ -119,7 +123,7 @@ class ChunkedArray:
 
     def _read_chunk(self, index: int, out: np.ndarray | None = None) -> np.ndarray:
         expected = None if self._checksums is None else int(self._checksums[index])
-        return files.read_checked(self._chunk_url(index), out, expected)
+        return files.read_checked(self._chunk_url(index), out, expected, self._proven)
 
     def _read_ahead(self, start: int, stop: int) -> None:
         """If this thread reads in order, let the disk fetch its next rows while it computes."""

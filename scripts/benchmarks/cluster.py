@@ -87,10 +87,10 @@ def _counters(client: Any) -> np.ndarray:
 
 def _formulas(method: str, plan: Any, n_workers: int, inputs: list) -> tuple[int, int, int]:
     n, t = plan.n_rows, len(plan.spans)
-    arrays = [array for path in np.ravel(inputs) for array in dmvf.open_matrix(path).arrays]
-    read = plan.input_bytes + t * sum(min(array.nbytes, 2 << 20) for array in arrays)
     if method == "DeepMVC":
-        return 2 * t - 1, t * N_CLUSTERS * 256 * 8, read + n * (2 * 8 * 2 + 4)
+        return 2 * t - 1, t * N_CLUSTERS * 256 * 8, plan.input_bytes + n * (2 * 4 * 3 + 8)
+    arrays = [array for path in inputs for array in dmvf.open_matrix(path).arrays]
+    read = plan.input_bytes + t * sum(min(array.nbytes, 2 << 20) for array in arrays)
     row, edges, groups = RANK * 4, 2 * n, n_workers
     total = 50_000 * row
     exchange = 2 * (row + 4) * groups * n * (1 - np.exp(-edges / (groups * n)))

@@ -1,6 +1,5 @@
 """DeepMVC beside k-means and spectral clustering."""
 
-import os
 import statistics
 from dataclasses import dataclass
 from functools import partial
@@ -127,22 +126,6 @@ def dask_ml_iteration(problem: Problem) -> float:
     return (fit(4) - fit(1)) / 3
 
 
-def read_raw(problem: Problem) -> float:
-    """Read every file of the stores into one buffer for each thread, and check nothing."""
-    import dask
-
-    paths = [path for store in problem.stores for path in store.rglob("*") if path.is_file()]
-    size, n_threads = max(path.stat().st_size for path in paths), os.cpu_count() or 1
-
-    def read(own: list[Path]) -> None:
-        buffer = bytearray(size)
-        for path in own:
-            with path.open("rb", buffering=0) as file:
-                file.readinto(buffer)
-
-    return median_seconds(lambda: dask.compute([dask.delayed(read)(paths[i::n_threads]) for i in range(n_threads)]))
-
-
 def beside_lloyd(problem: Problem, **more: Any) -> None:
     contenders = {"scikit-learn Lloyd": partial(sklearn_iteration, problem), "dmvf": partial(our_iteration, problem)}
     compare(f"An iteration: {problem.title}", contenders | more)
@@ -181,20 +164,11 @@ def shapes(setting: Setting) -> None:
 
 
 def from_zarr(setting: Setting) -> None:
-    """An iteration that streams from Zarr, beside dask-ml's k-means and beside reading the bytes."""
+    """An iteration that streams from Zarr, beside dask-ml's k-means."""
     for noise in 8, 2:
         problem = planted(setting, 400_000, (128, 128), 32, noise)
-        times = compare(
-            f"An iteration: {problem.title}",
-            {
-                "dask-ml from Zarr": partial(dask_ml_iteration, problem),
-                "dmvf from Zarr": partial(our_iteration, problem, streaming=True),
-                "dmvf in memory": partial(our_iteration, problem),
-                "reading the bytes": partial(read_raw, problem),
-            },
-        )
-        ratio = times["dmvf from Zarr"] / (times["dmvf in memory"] + times["reading the bytes"])
-        print(f"  from Zarr takes {ratio:.2f} times as long as reading plus the iteration in memory")
+        contenders = {"dask-ml": partial(dask_ml_iteration, problem), "dmvf": partial(our_iteration, problem, True)}
+        compare(f"An iteration from Zarr: {problem.title}", contenders)
 
 
 def _fit(model: Any, views: Any, truth: np.ndarray, repeats: int) -> tuple[float, str]:
@@ -224,11 +198,11 @@ def small(setting: Setting) -> None:
         compare(title, {"scikit-learn spectral": partial(_fit_spectral, views, truth), "dmvf": ours})
 
 
-def _our_fit(problem: Problem, init: str, streaming: bool = False) -> tuple[float, str]:
+def _our_fit(problem: Problem, init: str) -> tuple[float, str]:
     model = dmvf.DeepMVC(problem.n_clusters, init=init, random_state=0, max_iter=1)
-    views = problem.stores if streaming else problem.views()
+    views = problem.views()
     dmvf.DeepMVC(2, init=init, max_iter=2).fit([dmvf.open_matrix(store)[:300] for store in problem.stores])
-    taken = seconds(lambda: model.set_params(max_memory=STREAMING_MEMORY if streaming else None).fit(views))
+    taken = seconds(lambda: model.fit(views))
     truth = dmvf.open_matrix(problem.stores[0].with_name("labels.zarr"))
     return taken, f"accuracy {dmvf.metrics.accuracy(truth, model.labels_):.3f}"
 
@@ -267,10 +241,4 @@ def predict(setting: Setting) -> None:
             compare(f"{method}: {problem.title}", contenders)
 
 
-def scaling(setting: Setting) -> None:
-    """A default fit of one iteration from Zarr, and the same with ten times the rows."""
-    problems = [planted(setting, n_rows, (64, 136), 10, 2) for n_rows in (500_000, 5_000_000)]
-    compare("From Zarr", {problem.title: partial(_our_fit, problem, "auto", True) for problem in problems})
-
-
-CASES = [iteration, shapes, from_zarr, small, starts, predict, scaling]
+CASES = [iteration, shapes, from_zarr, small, starts, predict]

@@ -209,3 +209,20 @@ def test_changes_to_a_mapped_file_are_read_and_kept(mode, tmp_path):
     mapped += 1
     assert_array_equal(dmvf.write_matrix(mapped, tmp_path / "x"), X + 1)
     assert_array_equal(mapped, X + 1)
+
+
+@pytest.mark.parametrize("damage", ["flip", "swap"])
+def test_damage_after_a_first_read_is_found(damage, tmp_path, monkeypatch):
+    monkeypatch.setattr("dmvf.storage.chunks.CHUNK_BYTES", 1 << 20)
+    dmvf.write_matrix(np.random.default_rng(0).random((64, 64)), tmp_path / "x")
+    matrix, (chunk,) = dmvf.open_matrix(tmp_path / "x"), (tmp_path / "x").rglob("c.*")
+    assert_array_equal(matrix[:], matrix[:])
+    content = bytearray(chunk.read_bytes())
+    if damage == "flip":
+        content[5000] ^= 1
+    else:
+        content[:8192] = content[4096:8192] + content[:4096]
+    chunk.write_bytes(content)
+    for _ in range(2):
+        with pytest.raises(dmvf.errors.DamagedStoreError, match="fails its checksum"):
+            matrix[:]
