@@ -56,8 +56,8 @@ def beyond_ram_deepmvc(setting: Setting) -> None:
 
 
 def beyond_ram_lce(setting: Setting) -> None:
-    """A default fit of 31 GB under a budget of 4 GB, and how many items it gives their main topic."""
-    paths = data.write_items(setting, setting.rows(11_800_000), draws=(500, 50))
+    """A default fit of 30.7 GB under a budget of 4 GB, and how many items it gives their main topic."""
+    paths = data.write_items(setting, setting.rows(9_400_000), draws=(500, 50))
     compare("LCE: a fit", {_describe(paths): partial(_recover_topics, paths, setting)})
 
 
