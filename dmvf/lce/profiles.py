@@ -6,21 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from dmvf.algorithms.ranking import join_sparse, unit_rows
+from dmvf.algorithms.ranking import join_dense, join_sparse, unit_rows
 from dmvf.algorithms.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, pack
 from dmvf.engine.engine import Engine
 from dmvf.engine.resources import resident_bytes
 from dmvf.engine.views import Views
-from dmvf.kernels.blocks import Csr, cast, offsets_of, slices, stack, take
+from dmvf.kernels.blocks import Csr, cast, offsets_of, padded_copy, padded_zeros, slices, stack, take
 from dmvf.kernels.grouping import by_group
 from dmvf.kernels.hashing import uniform_rows
 from dmvf.kernels.largest import largest_of_sums
 from dmvf.kernels.sparse import transpose
+from dmvf.kernels.products import add_transposed_product
 from dmvf.kernels.weighting import to_sparse
 
 MAX_VALUES = 1 << 22
 # Content values that are summed in all, and by one task. Past the first, the most active users' items are sampled.
 _MAX_WORK, _GROUP_WORK = 1 << 27, 1 << 20
+_FULL_SHARE = 0.5
 
 
 def profile_bytes(n_values: int, n_users: int, n_features: int, max_values: int = MAX_VALUES) -> tuple[int, int]:
@@ -34,7 +36,11 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
     `data` is the content, then the interactions. `user_counts` counts each user's items, and `row_values` is an
     item's mean number of non-zero features.
     """
-    n_users, row_work = len(user_counts), row_values + 4
+    n_users, n_features, row_work = len(user_counts), sum(data.widths[:-1]), row_values + 4
+    # Full rows that need no cut are one product with the interactions, which is many times faster than regrouping.
+    if _FULL_SHARE * n_features < row_values and n_features <= length and user_counts.sum() >= n_users:
+        sums = engine.map_reduce(partial(_add_full_rows, data), partial(padded_zeros, n_users, n_features, data.dtype))
+        return to_sparse(cast(unit_rows(sums)[:, :n_features].T, np.float32))
     caps = range(1, int(user_counts.max()) + 1)
     cap = max(bisect.bisect(caps, _MAX_WORK / row_work, key=lambda cap: np.minimum(user_counts, cap).sum()), 1)
     work = np.minimum(user_counts, cap) * row_work
@@ -46,7 +52,7 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
     send = partial(_send_to_users, data, cap / np.maximum(user_counts, 1), 0 * groups if in_one else groups)
     with Shuffle(engine, 0 if in_one else 8 * work.sum()) as sent:
         sent.send(send, slices(data.n_rows, plan.block_rows))
-        read, inboxes = partial(_read_group, sum(data.widths[:-1])), sent.inboxes
+        read, inboxes = partial(_read_group, n_features), sent.inboxes
         if in_one and inboxes:
             users, weights, items = read(inboxes[0])
             inboxes[0].parcels.clear()
@@ -54,13 +60,18 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
             parts = engine.map(lambda run: (users[run], largest_of_sums(weights[run], items, length)), runs)
         else:
             parts = engine.map(partial(_sum_profiles, read, length), inboxes)
-    nothing = Csr(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(1, np.int64), sum(data.widths[:-1]))
+    nothing = Csr(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(1, np.int64), n_features)
     users = np.concatenate([nothing.indices, *(users for users, _ in parts)])
     profiles = stack([nothing, *(part for _, part in parts)])
     del parts
     assert isinstance(profiles, Csr)
     postings = transpose(profiles)
     return Csr(postings.data, users[postings.indices], postings.indptr, n_users)
+
+
+def _add_full_rows(data: Views, rows: slice, sums: np.ndarray) -> None:
+    *content, interactions = data.read(rows)
+    add_transposed_product(sums, interactions, padded_copy(unit_rows(join_dense(content)), data.dtype))
 
 
 def _send_to_users(data: Views, shares: np.ndarray, groups: np.ndarray, rows: slice) -> Iterator[Message]:

@@ -60,7 +60,7 @@ def test_features_that_every_item_has_still_count():
     assert model.embedding_.any(axis=1).all()
 
 
-@pytest.mark.parametrize("n_features", [30, 400], ids=["dense profiles", "sparse profiles"])
+@pytest.mark.parametrize("n_features", [5, 30, 400], ids=["full rows", "dense profiles", "sparse profiles"])
 @pytest.mark.parametrize("form", ["sparse", "dense", "small blocks"])
 def test_scores_follow_their_formula(n_features, form):
     (content, interactions), new = items(n_features), items(n_features, 30, part=1)[0]

@@ -1,4 +1,4 @@
-"""`dmvf demo`: both methods from Zarr, in a few seconds."""
+"""`dmvf demo`: both methods from Zarr, on small data."""
 
 import argparse
 import tempfile
