@@ -15,8 +15,8 @@ from dmvf.kernels.blocks import Csr, cast, offsets_of, padded_copy, padded_zeros
 from dmvf.kernels.grouping import by_group
 from dmvf.kernels.hashing import uniform_rows
 from dmvf.kernels.largest import largest_of_sums
-from dmvf.kernels.sparse import transpose
 from dmvf.kernels.products import add_transposed_product
+from dmvf.kernels.sparse import transpose
 from dmvf.kernels.weighting import to_sparse
 
 MAX_VALUES = 1 << 22
