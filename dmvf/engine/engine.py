@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dmvf.engine.arguments import require_same_ids, require_same_rows
-from dmvf.engine.passes import Pass, ShippedPass, Step, Total, one_blas_thread, run_here, run_on_cluster, run_on_threads
+from dmvf.engine.blas import one_blas_thread
+from dmvf.engine.passes import Pass, ShippedPass, Step, Total, run_here, run_on_cluster, run_on_threads
 from dmvf.engine.plan import Needs, Plan, make_plan
 from dmvf.engine.resources import active_client, find_resources
 from dmvf.engine.signals import raise_if_stopped

@@ -21,7 +21,7 @@ from dmvf.storage.matrices import MappedMatrix, Matrix
 
 # Python with NumPy, Dask, Numba and perhaps scikit-learn, at the peak of compiling the kernels.
 RUNTIME_BYTES = 380 * 10**6
-# Larger blocks are no faster: they leave the cache, and the allocator gives their memory back each time.
+# Larger blocks leave the cache, so they are faster only where the running total is larger still.
 _BLOCK_BYTES = 16 << 20
 # Fewer rows than this make products with wide matrices inefficient.
 _EFFICIENT_ROWS = 512

@@ -10,7 +10,7 @@ from dmvf.algorithms.estimator import Estimator, finish
 from dmvf.algorithms.parameters import require_integer
 from dmvf.algorithms.ranking import Best, Candidates, numbers_in
 from dmvf.algorithms.shortlists import Shortlist, make_shortlists
-from dmvf.engine.passes import one_blas_thread
+from dmvf.engine.blas import one_blas_thread
 from dmvf.errors import InputError
 from dmvf.lce.blocks import column_ranges
 from dmvf.lce.inputs import open_seen
