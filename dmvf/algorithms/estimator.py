@@ -29,8 +29,9 @@ from dmvf.errors import InputError
 from dmvf.storage import claims, files
 from dmvf.storage.bundles import write_bundle
 from dmvf.storage.checkpoints import Checkpoint
-from dmvf.storage.ids import detach_ids, first_difference, row_ids_of
+from dmvf.storage.ids import detach_ids, row_ids_of
 from dmvf.storage.matrices import Matrix
+from dmvf.storage.pairing import first_difference
 from dmvf.storage.publishing import publish
 
 

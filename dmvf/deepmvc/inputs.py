@@ -10,7 +10,6 @@ import numpy as np
 from dmvf.algorithms.centres import Centres
 from dmvf.algorithms.survey import Summary, check_values
 from dmvf.algorithms.weighting import Weighting, add_nonzero_counts
-from dmvf.engine.arguments import require_same_ids
 from dmvf.engine.engine import Engine
 from dmvf.engine.views import Views
 from dmvf.errors import InputError
@@ -18,6 +17,7 @@ from dmvf.kernels.blocks import Block, Csr, offsets_of, take, to_dense
 from dmvf.kernels.hashing import fingerprint
 from dmvf.kernels.weighting import to_sparse
 from dmvf.storage.matrices import Matrix
+from dmvf.storage.pairing import require_same_ids
 
 _SPARSE_SHARE = 0.1
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.storage.ids import first_difference
 from dmvf.storage.matrices import Matrix
 
 
@@ -54,25 +53,6 @@ def require_same_rows(shapes: Mapping[str, tuple[int, ...]]) -> None:
                 f"{first} has {n_rows} rows and {name} has {shape[0]} (shapes {(n_rows, n_columns)} and {shape}). "
                 + mend
             )
-
-
-def require_same_ids(matrices: Sequence[Matrix]) -> None:
-    """Rows are paired by position, so refuse matrices whose IDs say that they are in another order."""
-    named = [(matrix.name, matrix.row_ids) for matrix in matrices if matrix.row_ids is not None]
-    plain = next((matrix for matrix in matrices if matrix.has_default_index), None)
-    if plain is not None and any(_is_shuffled_count(ids) for _, ids in named):
-        named.insert(0, (plain.name, np.arange(len(plain))))
-    for name, ids in named[1:]:
-        if difference := first_difference(named[0][1], ids):
-            row, expected, found = difference
-            raise InputError(
-                f"Row {row} is {expected!r} in {named[0][0]}, but {found!r} in {name}. "
-                "Put the rows in the same order, as with frame.loc[other.index]."
-            )
-
-
-def _is_shuffled_count(ids: Any) -> bool:
-    return isinstance(ids, np.ndarray) and ids.dtype != object and (ids.min(), ids.max()) == (0, len(ids) - 1)
 
 
 def choose_dtype(requested: Any, matrices: Sequence[Matrix]) -> np.dtype:

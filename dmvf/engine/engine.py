@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dmvf.engine.arguments import require_same_ids, require_same_rows
+from dmvf.engine.arguments import require_same_rows
 from dmvf.engine.blas import one_blas_thread
 from dmvf.engine.passes import Pass, ShippedPass, Step, Total, run_here, run_on_cluster, run_on_threads
 from dmvf.engine.plan import Needs, Plan, make_plan
@@ -23,6 +23,7 @@ from dmvf.storage.chunks import ChunkedArray, rows_per_chunk
 from dmvf.storage.collections import as_dask_array, column_ids_of, is_dask
 from dmvf.storage.matrices import STREAM_BYTES, Matrix
 from dmvf.storage.opening import as_matrix
+from dmvf.storage.pairing import require_same_ids
 from dmvf.storage.scratch import Scratch
 from dmvf.storage.writing import blocks_of, store_blocks
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dmvf.engine.arguments import choose_dtype, name_views, require_same_ids
+from dmvf.engine.arguments import choose_dtype, name_views
 from dmvf.engine.engine import Engine
 from dmvf.errors import InputError
-from dmvf.lce.naming import match_ids
 from dmvf.storage.ids import Ids
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.opening import as_matrix
+from dmvf.storage.pairing import match_ids, require_same_ids
 
 
 @dataclass(frozen=True)

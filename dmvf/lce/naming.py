@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.storage.ids import Ids, as_ids, id_blocks, take_ids
+from dmvf.storage.ids import Ids, take_ids
+from dmvf.storage.pairing import match_ids
+from dmvf.storage.spelling import as_ids
 
 
 def find_rows(ids: Ids | None, length: int, wanted: Any, noun: str) -> np.ndarray:
@@ -27,18 +29,6 @@ def find_rows(ids: Ids | None, length: int, wanted: Any, noun: str) -> np.ndarra
         more = f", nor {len(unknown) - 1:,} more of those given" if len(unknown) > 1 else ""
         example = f"numbered from 0 to {length - 1}" if ids is None else f"named like {str(ids[:1][0])!r}"
         raise InputError(f"The model has no {noun} {unknown[0]!r}{more}. Its {noun}s are {example}.")
-    return rows
-
-
-def match_ids(ids: Ids, wanted: np.ndarray) -> np.ndarray:
-    """Return the first row of each wanted ID, or −1."""
-    import pyarrow.compute
-
-    keys, rows, start = pyarrow.array(wanted).cast(pyarrow.string()), np.full(len(wanted), -1), 0
-    for block in id_blocks(ids):
-        places = pyarrow.compute.index_in(keys, pyarrow.array(block).cast(pyarrow.string())).fill_null(-1).to_numpy()
-        rows = np.where((rows < 0) & (places >= 0), start + places.astype(np.int64), rows)
-        start += len(block)
     return rows
 
 

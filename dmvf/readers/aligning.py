@@ -12,8 +12,9 @@ from dmvf.kernels.blocks import slices, to_dense
 from dmvf.readers.identifiers import first_repeat, stage_ids, store_column, typed
 from dmvf.readers.views import Entries, View
 from dmvf.readers.workspace import Workspace
-from dmvf.storage.ids import Ids, first_difference
+from dmvf.storage.ids import Ids
 from dmvf.storage.matrices import STREAM_BYTES, Matrix
+from dmvf.storage.pairing import first_difference
 
 UNMATCHED = ("error", "drop", "keep")
 # DuckDB handles 2,048 cells at a time, so a long row is sorted in pieces.

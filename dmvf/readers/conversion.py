@@ -63,7 +63,8 @@ def convert(
     require_dtype(dtype)
     url, sources = files.locate(path), _as_list(source)
     work = Workspace(max_memory, n_jobs, work_dir or (os.path.dirname(url) if files.is_local(url) else None))
-    for other in (files.locate(s.get("path", "?") if isinstance(s, Mapping) else s) for s in sources):
+    paths = (source.get("path") if isinstance(source, Mapping) else source for source in sources)
+    for other in (files.locate(path) for path in paths if isinstance(path, str | os.PathLike)):
         if files.contains(url, other) or files.contains(other, url):
             raise InputError(f"Writing {url} would change {other}. Choose a path apart from it.")
     with reserve_output(url, overwrite=overwrite), work:
@@ -146,7 +147,7 @@ class _Read:
 
 
 def _as_list(sources: Source | Sequence[Source]) -> list[Source]:
-    return [sources] if isinstance(sources, str | os.PathLike | Mapping) else list(sources)
+    return list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
 
 
 def _read(

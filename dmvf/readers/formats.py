@@ -9,37 +9,18 @@ import numpy as np
 
 from dmvf.errors import InputError, MissingPathError, suggest
 from dmvf.kernels.blocks import slices
-from dmvf.readers import arrays, hierarchies, market, matlab
+from dmvf.readers.containers import find_object_reader, find_reader
 from dmvf.readers.logs import read_log
 from dmvf.readers.options import Reading
 from dmvf.readers.roles import LogRoles, Vocabulary, find_roles
-from dmvf.readers.streams import plain_file, suffix_of
-from dmvf.readers.tables import PARQUET_SUFFIXES, TEXT_SUFFIXES, Table
+from dmvf.readers.tables import Table
 from dmvf.readers.views import View
 from dmvf.readers.wide import read_wide
 from dmvf.readers.workspace import Workspace
-from dmvf.storage import files, metadata
-from dmvf.storage.opening import as_matrix
+from dmvf.storage import files
 
 # A path, or a mapping of "path" and the options for that file alone.
 Source = files.Location | Mapping[str, Any]
-
-
-def _read_matlab(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
-    matrices, labels = matlab.read_mat(
-        plain_file(work, url), views=reading.views, labels=reading.labels, samples=reading.samples
-    )
-    names = [f"view {place} of {url}" for place in range(len(matrices))] if len(matrices) > 1 else [url]
-    return [View(name, as_matrix(matrix, name)) for name, matrix in zip(names, matrices, strict=True)], labels
-
-
-_READERS = {
-    ".npy": arrays.read_npy,
-    ".npz": arrays.read_npz,
-    ".mtx": market.read_matrix_market,
-    ".mat": _read_matlab,
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".h5ad"), hierarchies.read_hdf5),
-}
 
 
 class File:
@@ -47,29 +28,29 @@ class File:
 
     def __init__(self, source: Source, shared: Reading, vocabularies: Sequence[Vocabulary | None] = ()) -> None:
         own = dict(source) if isinstance(source, Mapping) else {"path": source}
+        self._read, self.table = find_object_reader(own.get("path")), None
+        if self._read is not None:
+            self._source = own.pop("path")
+            self.url = f"the {type(self._source).__name__}"
+            self.reading, self.own_columns = shared.but(own), Reading.of(own).column_names
+            return
         if not isinstance(own.get("path"), str | os.PathLike):
             raise InputError(f'{source!r} is not a file. Give a path, or a dict with "path" and options.')
-        self.url = url = files.locate(own.pop("path"))
+        self._source = self.url = url = files.locate(own.pop("path"))
         self.reading, self.own_columns = shared.but(own), Reading.of(own).column_names
         if not files.exists(url):
             raise MissingPathError(f"{url} does not exist. Check the path.")
-        is_folder, self.table = files.filesystem(url).isdir(url), None
-        self._read = None if is_folder else _READERS.get(suffix_of(url))
-        if is_folder and (suffix_of(url) == ".zarr" or metadata.is_store(url)):
-            self._read = hierarchies.read_zarr
-        elif is_folder or suffix_of(url) in (*TEXT_SUFFIXES, *PARQUET_SUFFIXES):
+        self._read, self.table = find_reader(url), None
+        if self._read is None:
             named = {*self.reading.column_names, self.reading.labels}
             self.table = Table(url, self.reading, lambda n: n in named or any(v and v.uses(n) for v in vocabularies))
-        elif self._read is None:
-            endings = ", ".join((*TEXT_SUFFIXES, *PARQUET_SUFFIXES, *_READERS))
-            raise InputError(f"{url} does not say which format it has. Save it as one of {endings}, or as Zarr.")
 
     def read(self, work: Workspace, vocabulary: Vocabulary | None, expects_log: bool) -> tuple[list[View], Any]:
         """Return the file's views, and its labels or None."""
         labels: Any
         if self.table is None:
             assert self._read is not None
-            views, labels = self._read(work, self.url, self.reading)
+            views, labels = self._read(work, self._source, self.reading)
         else:
             roles = find_roles(self.table, vocabulary, expects_log)
             if isinstance(roles, LogRoles):

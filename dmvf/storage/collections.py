@@ -10,9 +10,10 @@ import numpy as np
 import scipy.sparse
 
 from dmvf.errors import InputError
+from dmvf.storage.frames import frame_ids
 from dmvf.storage.ids import Ids
 from dmvf.storage.matrices import require_matrix
-from dmvf.storage.opening import as_matrix, frame_ids
+from dmvf.storage.opening import as_matrix
 
 # The most that is computed at once, unless one chunk is larger.
 BATCH_BYTES = 32 << 20

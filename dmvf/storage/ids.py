@@ -10,6 +10,7 @@ from dmvf.kernels.blocks import slices
 from dmvf.storage import files, metadata
 from dmvf.storage.chunks import ArrayWriter, ChunkedArray
 from dmvf.storage.scratch import Scratch
+from dmvf.storage.spelling import as_ids
 
 _IDS_PER_READ = 1 << 16
 
@@ -39,14 +40,6 @@ class TextArray:
 Ids = np.ndarray | ChunkedArray | TextArray
 
 
-def as_ids(values: Any) -> np.ndarray:
-    """Keep whole numbers as they are, and make anything else text."""
-    array = np.asarray(values)
-    if array.dtype.kind in "iu" and (array.size == 0 or array.max() < 2**63):
-        return array.astype(np.int64, copy=False)
-    return np.fromiter(map(str, array), object, len(array))
-
-
 def row_ids_of(views: Iterable[Any]) -> Ids | None:
     """Views are about the same samples, so the first that names them speaks for all."""
     return next((view.row_ids for view in views if view.row_ids is not None), None)
@@ -68,17 +61,6 @@ def take_ids(ids: Ids, rows: np.ndarray) -> np.ndarray:
         here = slice(*np.searchsorted(wanted, [start, start + _IDS_PER_READ]))
         found[here] = ids[start : start + _IDS_PER_READ][wanted[here] - start]
     return found[places].reshape(rows.shape)
-
-
-def first_difference(left: Ids, right: Ids) -> tuple[int, str, str] | None:
-    """Return the first place where equally long IDs differ as text, and the two IDs."""
-    for rows in slices(len(left), _IDS_PER_READ):
-        ours, theirs = left[rows], right[rows]
-        differs = ours != theirs if ours.dtype == theirs.dtype else ours.astype(str) != theirs.astype(str)
-        if differs.any():
-            place = int(np.argmax(differs))
-            return rows.start + place, str(ours[place]), str(theirs[place])
-    return None
 
 
 def write_ids(url: str, blocks: Iterable[np.ndarray]) -> Ids:

@@ -32,6 +32,8 @@ class Matrix(ABC):
     column_ids: Ids | None = None
     # A data frame's default index names nothing, but it does tell that another frame was shuffled.
     has_default_index = False
+    # The options that made a user's file this matrix. A model keeps them, to read new files alike.
+    reading: dict[str, Any] | None = None
 
     def __init__(self, name: str, shape: tuple[int, ...], arrays: tuple[Array, ...]) -> None:
         self.name, self.arrays, self.dtype = name, arrays, arrays[0].dtype
@@ -79,6 +81,10 @@ class Matrix(ABC):
             if ids is not None and len(ids) != length:
                 raise InputError(f"{self.name} has {length} {axis}s and {len(ids)} {axis} IDs. Give one for each.")
         self.row_ids, self.column_ids = row_ids, column_ids
+        return self
+
+    def with_reading(self, reading: dict[str, Any] | None) -> "Matrix":
+        self.reading = reading
         return self
 
     def __getstate__(self) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from dmvf.errors import InputError
 from dmvf.storage import files, metadata
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.foreign import ForeignArray
-from dmvf.storage.ids import as_ids, open_array
+from dmvf.storage.frames import wrap_frame
+from dmvf.storage.ids import open_array
 from dmvf.storage.matrices import DenseMatrix, MappedMatrix, Matrix, SparseMatrix, require_matrix
 
 CSR_PARTS = ("data", "indices", "indptr")
@@ -43,9 +44,7 @@ def as_matrix(source: Any, name: str) -> Matrix:
         location = _location_of(source)
         return _wrap_zarr(source, None, name) if location is None else as_matrix(location, name)
     if _is_instance(source, "pandas", "DataFrame"):
-        matrix = as_matrix(_frame_values(source, name), name).with_ids(*map(frame_ids, source.axes))
-        matrix.has_default_index = matrix.row_ids is None
-        return matrix
+        return wrap_frame(source, name, as_matrix)
     # Handing back the pages of a copy-on-write map would lose the user's changes.
     if isinstance(source, np.memmap) and source.mode in ("r", "r+", "w+") and hasattr(mmap, "MADV_DONTNEED"):
         return MappedMatrix(name, source)
@@ -96,10 +95,10 @@ def _open_store(url: str, name: str) -> Matrix:
     record = own[1]
     ids = [open_array(f"{url}/{axis}") if axis in record.get("ids", ()) else None for axis in ID_PARTS]
     if record["kind"] == "array":
-        return DenseMatrix(name, ChunkedArray.open(url)).with_ids(*ids)
+        return DenseMatrix(name, ChunkedArray.open(url)).with_ids(*ids).with_reading(record.get("reading"))
     if record["kind"] == "csr":
         parts = (ChunkedArray.open(f"{url}/{part}") for part in CSR_PARTS)
-        return SparseMatrix(name, record["shape"], *parts).with_ids(*ids)
+        return SparseMatrix(name, record["shape"], *parts).with_ids(*ids).with_reading(record.get("reading"))
     if record["kind"] == "views":
         raise InputError(f"{name} holds several views. Name one, such as {url}/view0, or use dmvf.open_files.")
     raise InputError(f"{name} is a {record['kind']}, not a matrix. Open a model with dmvf.load.")
@@ -138,19 +137,3 @@ def _wrap_scipy(matrix: Any, name: str) -> Matrix:
             ) from error
         matrix = matrix.tocsr()
     return SparseMatrix(name, matrix.shape, matrix.data, matrix.indices, matrix.indptr)
-
-
-def frame_ids(index: Any) -> np.ndarray | None:
-    """An index that only counts from 0 names nothing."""
-    counts = _is_instance(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
-    return None if counts else as_ids(index)
-
-
-def _frame_values(frame: Any, name: str) -> Any:
-    for column, dtype in frame.dtypes.items():
-        if dtype.kind not in "biuf":
-            raise InputError(f"{name} has {dtype} values in column {column!r}. Drop or encode that column.")
-    if len(frame.columns) and all(getattr(dtype, "fill_value", None) == 0 for dtype in frame.dtypes):
-        return frame.sparse.to_coo()
-    values = frame.to_numpy()
-    return frame.to_numpy(float, na_value=np.nan) if values.dtype == object else values
