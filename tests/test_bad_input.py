@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import scipy.sparse
 from sklearn.exceptions import NotFittedError
@@ -171,3 +172,30 @@ def test_a_graphs_ids_must_be_the_items():
     for turned in graph.iloc[::-1, ::-1], graph.iloc[:, ::-1]:
         with pytest.raises(InputError, match="same order"):
             dmvf.LCE(2).fit(content, graph=turned)
+
+
+class Endless:
+    """Like a container whose every part is another container."""
+
+    def __len__(self):
+        return 60
+
+    def __getitem__(self, key):
+        pytest.fail("The object was taken apart.")
+
+
+@each_method
+@pytest.mark.parametrize("bad", [Endless(), [Endless()], {1.5}], ids=["alone", "in a list", "a set"])
+def test_an_unknown_type_is_refused_untouched(name, bad):
+    with pytest.raises(InputError, match=f"{name} .* object of type (Endless|set)"):
+        FITS[name](lce_case()[0], bad)
+    with pytest.raises(InputError, match="object of type"):
+        dmvf.DeepMVC(2).fit([bad])
+
+
+def test_an_arrow_table_keeps_its_names():
+    frame = pd.DataFrame(lce_case()[0], [f"item {i}" for i in range(60)]).add_prefix("f")
+    model = dmvf.DeepMVC(2).fit(pyarrow.table(frame))
+    assert model.row_ids_.tolist() == frame.index.tolist()
+    with pytest.raises(InputError, match="'f29', but was 'f0'"):
+        model.predict(pyarrow.table(frame.iloc[:, ::-1]))

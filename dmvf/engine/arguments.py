@@ -7,17 +7,36 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError
+from dmvf.storage.annotated import is_mudata, modalities_of, require_same_cells
 from dmvf.storage.matrices import Matrix
 
 
 def name_views(views: Any, noun: str) -> dict[str, Any]:
     """Label one matrix, a list of them or a dict of them, for use in messages."""
+    views = spread_modalities(views)
     if not is_several(views):
         return {noun: views}
     if not len(views):
         raise InputError(f"There is no {noun}: the list is empty. Pass at least one matrix.")
     keys = views.items() if is_named(views) else enumerate(views)
-    return {f"{noun} {key!r}": view for key, view in keys}
+    named = {f"{noun} {key!r}": view for key, view in keys}
+    require_same_cells(named)
+    return named
+
+
+def spread_modalities(views: Any) -> Any:
+    """Replace each MuData by its modalities. Alone, it stands for a dict of them."""
+    if is_mudata(views):
+        return modalities_of(views)
+    if is_named(views) and any(map(is_mudata, views.values())):
+        return {
+            f"{key}/{name}" if name else key: part
+            for key, view in views.items()
+            for name, part in (modalities_of(view) if is_mudata(view) else {"": view}).items()
+        }
+    if isinstance(views, list | tuple) and is_several(views):
+        return [part for view in views for part in (modalities_of(view).values() if is_mudata(view) else [view])]
+    return views
 
 
 def is_named(views: Any) -> bool:
@@ -28,12 +47,17 @@ def is_named(views: Any) -> bool:
 def is_several(views: Any) -> bool:
     """Tell a collection of matrices from one matrix written as a list of rows."""
     if not isinstance(views, list | tuple):
-        return is_named(views)
+        return is_named(views) or is_mudata(views)
     if not views or isinstance(views[0], str | os.PathLike):
         return True
     first = views[0]
     if isinstance(first, list | tuple):
-        return bool(first) and np.ndim(first[0]) > 0
+        return (
+            bool(first)
+            and hasattr(first[0], "__len__")
+            and not isinstance(first[0], str)
+            and getattr(first[0], "ndim", 1) > 0
+        )
     return not np.isscalar(first) and len(getattr(first, "shape", (0, 0))) != 1
 
 

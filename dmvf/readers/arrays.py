@@ -4,15 +4,16 @@ import math
 import os
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from functools import cached_property
+from typing import IO, Any
 
 import numpy as np
 
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 from dmvf.readers.options import Reading
-from dmvf.readers.selecting import choose_arrays
-from dmvf.readers.streams import copy_to_file, decoding, plain_file
+from dmvf.readers.selecting import read_arrays
+from dmvf.readers.streams import copy_to_file, plain_file
 from dmvf.readers.views import View, require_plausible, sorted_view
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.matrices import DenseMatrix, SparseMatrix
@@ -40,23 +41,51 @@ class RawArray:
         return values.astype(self.dtype, copy=False).reshape(stop - start, *self.shape[1:])
 
 
+class _Member:
+    """An array in an .npz file, which is unpacked only if it is read."""
+
+    def __init__(self, work: Workspace, archive: zipfile.ZipFile, member: str, url: str) -> None:
+        self._work, self._archive, self._member, self._name = work, archive, member, f"{member} in {url}"
+        with archive.open(member) as file:
+            self.shape, _, self.dtype = _read_header(file, self._name)
+
+    @cached_property
+    def array(self) -> RawArray:
+        with self._archive.open(self._member) as file:
+            return _open_npy(copy_to_file(self._work, file), self._name)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.array[:].T[rows] if self.array.by_columns else self.array[rows]
+
+
 def read_npy(work: Workspace, url: str, reading: Reading) -> tuple[list[View], None]:
     array = _open_npy(plain_file(work, url), url)
     return [dense_view(work, url, array, reading.samples == "columns")], None
 
 
 def read_npz(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
-    arrays = {}
-    with decoding(url), zipfile.ZipFile(plain_file(work, url)) as archive:
-        for member in archive.namelist():
-            with archive.open(member) as file:
-                arrays[member.removesuffix(".npy")] = _open_npy(copy_to_file(work, file), f"{member} in {url}")
-    flip = reading.samples == "columns"
-    if {"format", "shape", "data"} <= arrays.keys():
-        return [_scipy_view(work, url, arrays, flip)], None
-    names, labels = choose_arrays(url, {name: array.shape for name, array in arrays.items()}, reading)
-    views = [dense_view(work, f"{name} in {url}", arrays[name], flip) for name in names]
-    return views, None if labels is None else arrays[labels][:]
+    archive = work.cleanup.enter_context(zipfile.ZipFile(plain_file(work, url)))
+    members = {name.removesuffix(".npy"): _Member(work, archive, name, url) for name in archive.namelist()}
+    if {"format", "shape", "data"} <= members.keys():
+        return [_scipy_view(work, url, members, reading.samples == "columns")], None
+    pickled = [name for name, member in members.items() if member.dtype.hasobject]
+    plain = {name: member for name, member in members.items() if name not in pickled}
+    for name in pickled:
+        # A vector of objects beside a matrix is taken for names. Anything else could be a view.
+        could_be_view = len(members[name].shape) != 1 or all(len(other.shape) != 2 for other in plain.values())
+        if name in (*reading.views, reading.labels) or (could_be_view and not reading.views):
+            raise InputError(
+                f"{name} in {url} holds pickles, which can run code. Save plain numbers or text, "
+                "or name other views= (--variables) and labels= (--label-name)."
+            )
+
+    def open_view(name: str, flip: bool) -> View:
+        return dense_view(work, f"{name} in {url}", plain[name].array, flip)
+
+    return read_arrays(work, url, plain, open_view, reading)
 
 
 def compressed_view(work: Workspace, name: str, shape: Any, parts: list[Any], by_columns: bool, flip: bool) -> View:
@@ -67,14 +96,18 @@ def compressed_view(work: Workspace, name: str, shape: Any, parts: list[Any], by
     return View(name, matrix).transposed(work) if by_columns != flip else View(name, matrix)
 
 
+def _read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Return the shape, whether the values lie by columns, and their type."""
+    try:
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(file)
+    except ValueError as error:
+        raise InputError(f"{name} is not a NumPy array ({error}). Write it with numpy.save.") from error
+
+
 def _open_npy(path: str, name: str) -> RawArray:
     with open(path, "rb") as file:
-        try:
-            is_first_version = np.lib.format.read_magic(file) == (1, 0)
-            read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-            shape, by_columns, dtype = read(file)
-        except ValueError as error:
-            raise InputError(f"{name} is not a NumPy array ({error}). Write it with numpy.save.") from error
+        shape, by_columns, dtype = _read_header(file, name)
         array, size = RawArray(path, file.tell(), shape, dtype, by_columns), os.path.getsize(path) - file.tell()
     if dtype.hasobject:
         raise InputError(f"{name} holds pickles, which can run code. Save plain numbers.")
@@ -90,16 +123,17 @@ def dense_view(work: Workspace, name: str, array: Any, flip: bool) -> View:
     return view.transposed(work) if array.by_columns != flip else view
 
 
-def _scipy_view(work: Workspace, url: str, arrays: dict[str, RawArray], flip: bool) -> View:
+def _scipy_view(work: Workspace, url: str, arrays: dict[str, _Member], flip: bool) -> View:
     layout, shape = arrays["format"][:].astype(str)[0], tuple(arrays["shape"][:].tolist())
     needed = ["data", "row", "col"] if layout == "coo" else ["data", "indices", "indptr"]
     if layout not in ("csr", "csc", "coo") or len(shape) != 2 or not arrays.keys() >= set(needed):
         raise InputError(f"{url} holds a {layout} array of shape {shape}. Save a matrix, after tocsr().")
-    data, rows, columns = parts = [arrays[name] for name in needed]
+    data, rows, columns = parts = [arrays[name].array for name in needed]
     if layout != "coo":
         return compressed_view(work, url, shape, parts, layout == "csc", flip)
     require_plausible(url, shape[::-1] if flip else shape, len(data))
-    if not data.shape == rows.shape == columns.shape or data.dtype.kind not in "biuf":
+    are_numbers = data.dtype.kind in "biuf" and {rows.dtype.kind, columns.dtype.kind} <= {*"iu"}
+    if not (are_numbers and data.shape == rows.shape == columns.shape):
         raise InputError(f"{url} does not hold a row, a column and a real number for each entry. Save it again.")
 
     def entries() -> Iterator[tuple[np.ndarray, ...]]:

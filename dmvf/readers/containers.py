@@ -1,46 +1,83 @@
 """Which reader takes a file, a folder or an object that holds arrays, and not a table."""
 
+import errno
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from dmvf.readers import arrays, hierarchies, market, matlab
+from dmvf.errors import DmvfError, InputError
+from dmvf.readers import annotated, arrays, hierarchies, libsvm, market, matlab, single_cell
 from dmvf.readers.options import Reading
-from dmvf.readers.streams import plain_file, suffix_of
+from dmvf.readers.streams import decoding, open_bytes, suffix_of
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files, metadata
-from dmvf.storage.opening import as_matrix
+from dmvf.storage.annotated import is_annotated
 
 # Takes a URL or an object. Returns its views, and its labels or None.
 Reader = Callable[[Workspace, Any, Reading], tuple[list[View], Any]]
 
-
-def _read_matlab(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
-    matrices, labels = matlab.read_mat(
-        plain_file(work, url), views=reading.views, labels=reading.labels, samples=reading.samples
-    )
-    names = [f"view {place} of {url}" for place in range(len(matrices))] if len(matrices) > 1 else [url]
-    return [View(name, as_matrix(matrix, name)) for name, matrix in zip(names, matrices, strict=True)], labels
-
-
-_READERS = {
+_BY_ENDING: dict[str, Reader] = {
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
     ".mtx": market.read_matrix_market,
-    ".mat": _read_matlab,
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".h5ad"), hierarchies.read_hdf5),
+    ".mat": matlab.read_mat,
+    **dict.fromkeys((".libsvm", ".svm", ".svmlight"), libsvm.read_libsvm),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".h5ad", ".h5mu", ".loom"), hierarchies.read_hdf5),
 }
+_BY_START: dict[bytes, Reader] = {
+    b"\x93NUMPY": arrays.read_npy,
+    b"%%MatrixMarket": market.read_matrix_market,
+    b"MATLAB 5.0 MAT-file": matlab.read_mat,
+    b"MATLAB 7.3 MAT-file": matlab.read_mat,
+    b"\x89HDF\r\n\x1a\n": hierarchies.read_hdf5,
+}
+_TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
+_START_BYTES = 1 << 16
 
 
 def find_reader(url: str) -> Reader | None:
     """Return None for what can only be a table."""
-    if not files.filesystem(url).isdir(url):
-        return _READERS.get(suffix_of(url))
-    return hierarchies.read_zarr if suffix_of(url) == ".zarr" or metadata.is_store(url) else None
+    read = _folder_reader(url) if files.filesystem(url).isdir(url) else _file_reader(url)
+    return read and partial(_explaining, read)
 
 
 def find_object_reader(source: Any) -> Reader | None:
     """Return None for an object that no reader takes."""
-    return None
+    return annotated.read_object if is_annotated(source) else None
+
+
+def _folder_reader(url: str) -> Reader | None:
+    if suffix_of(url) == ".zarr" or metadata.is_store(url):
+        return hierarchies.read_zarr
+    return single_cell.read_tenx_folder if single_cell.matrices_in(url) else None
+
+
+def _file_reader(url: str) -> Reader | None:
+    if url.lower().endswith(".zarr.zip"):
+        return hierarchies.read_zipped_zarr
+    if single_cell.has_names_beside(url):
+        return single_cell.read_tenx_matrix
+    if (ending := suffix_of(url)) in (*_BY_ENDING, *_TABLES):
+        return _BY_ENDING.get(ending)
+    with decoding(url), open_bytes(url) as file:
+        start = file.read(_START_BYTES).removeprefix(b"\xef\xbb\xbf")
+    if libsvm.starts_like_libsvm(start.decode("latin-1")):
+        return libsvm.read_libsvm
+    return next((read for mark, read in _BY_START.items() if start.startswith(mark)), None)
+
+
+def _explaining(read: Reader, work: Workspace, url: str, reading: Reading) -> tuple[list[View], Any]:
+    """The formats' libraries report damage with many unrelated types, MemoryError for a wrong size among them."""
+    with decoding(url):
+        try:
+            return read(work, url, reading)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            with files.writing(f"a temporary copy of {url}"):
+                raise
+        except (DmvfError, Warning):
+            raise
+        except Exception as error:
+            raise InputError(f"{url} is truncated or damaged ({error!r}). Copy or save it again.") from error

@@ -1,47 +1,58 @@
-"""HDF5 files and Zarr groups, with AnnData's conventions where they follow them."""
+"""HDF5 files and Zarr stores: open them, and tell whose conventions they follow."""
 
-from collections.abc import Iterator
+import errno
+import os
+import posixpath
+import zipfile
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dmvf.errors import InputError, suggest
-from dmvf.readers.arrays import compressed_view
+from dmvf.errors import InputError
+from dmvf.readers.annotated import holds_annotated, read_annotated
+from dmvf.readers.nodes import Node
 from dmvf.readers.options import Reading
-from dmvf.readers.selecting import choose_arrays
-from dmvf.readers.streams import decoding, plain_file
+from dmvf.readers.selecting import read_arrays, require_names
+from dmvf.readers.single_cell import holds_loom, read_loom, read_tenx_groups, tenx_groups
+from dmvf.readers.streams import plain_file
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import metadata
-from dmvf.storage.foreign import ForeignArray
-from dmvf.storage.ids import Ids, id_blocks, open_array
-from dmvf.storage.matrices import DenseMatrix, Matrix
-from dmvf.storage.opening import CSR_PARTS, open_matrix
+from dmvf.storage.foreign import open_zarr
+from dmvf.storage.ids import open_array
+from dmvf.storage.opening import open_matrix
 
-_SPARSE = ("csr_matrix", "csc_matrix")
-# No compressor comes near this ratio: such a dataset was declared, but never written.
-_MAX_RATIO, _SMALL_BYTES = 10**4, 10**9
+_ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 
 def read_hdf5(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
     import h5py
 
-    with decoding(url):
-        return _Tree(work, url, work.cleanup.enter_context(h5py.File(plain_file(work, url), "r"))).read(reading)
+    path = plain_file(work, url)
+    try:
+        file = work.cleanup.enter_context(h5py.File(path, "r"))
+    except OSError as error:
+        if error.errno == errno.EAGAIN or "already open" in str(error):
+            raise InputError(
+                f"{url} is open for writing in another program. Close it there, or wait for that to end. "
+                "If that program has crashed, clear its mark with `h5clear -s`."
+            ) from error
+        if "lock" in str(error).replace("block", "").replace(path, ""):
+            raise InputError(
+                f"{url} is on a file system without locks. Set HDF5_USE_FILE_LOCKING=FALSE in the environment."
+            ) from error
+        raise
+    return _read_tree(work, Node(file, url), reading)
 
 
 def read_zarr(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
     labels, own = None, metadata.read(url)
     if own is None:
-        import zarr
-
-        root = zarr.open(url, mode="r")
-        if isinstance(root, zarr.Group):
-            return _Tree(work, url, root).read(reading)
-    if own is not None and own[1]["kind"] == "views":
-        names, _ = choose_arrays(url, dict.fromkeys(own[1]["views"], (0, 0)), replace(reading, labels=None))
-        matrices = [open_matrix(f"{url}/{name}") for name in names]
+        return _read_tree(work, Node(open_zarr(url, url), url, is_at_source=True), reading)
+    if own[1]["kind"] == "views":
+        require_names(url, reading.views, own[1]["views"])
+        matrices = [open_matrix(f"{url}/{name}") for name in reading.views or own[1]["views"]]
         labels = open_array(f"{url}/labels")[:] if own[1]["labels"] and reading.labels is not False else None
     else:
         matrices = [open_matrix(url)]
@@ -49,73 +60,73 @@ def read_zarr(work: Workspace, url: str, reading: Reading) -> tuple[list[View], 
     return [view.transposed(work) for view in views] if reading.samples == "columns" else views, labels
 
 
-class _Tree:
-    """h5py's and Zarr's groups behave alike, so one class reads both."""
+def read_zipped_zarr(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
+    from zarr.storage import ZipStore
 
-    def __init__(self, work: Workspace, url: str, root: Any) -> None:
-        self._work, self._url, self._root = work, url, root
-
-    def read(self, reading: Reading) -> tuple[list[View], np.ndarray | None]:
-        nodes, flip = dict(_leaves(self._root, "")), reading.samples == "columns"
-        shapes = {path: tuple(node.attrs.get("shape", getattr(node, "shape", ()))) for path, node in nodes.items()}
-        is_anndata = "obs" in self._root and "_index" in self._root["obs"].attrs
-        if is_anndata:
-            reading = replace(reading, views=reading.views or ["X"])
-            if reading.labels and (column := f"obs/{reading.labels}") in nodes:
-                reading = replace(reading, labels=column)
-        paths, labels = choose_arrays(self._url, shapes, reading)
-        views = [self._view(path, nodes[path], flip) for path in paths]
-        if is_anndata:
-            samples, features = self._index("obs"), self._index("var")
-            for place, path in enumerate(paths):
-                ids = samples, features if path == "X" or path.startswith("layers/") else None
-                views[place] = replace(views[place], row_ids=ids[flip], column_ids=ids[not flip])
-        return views, None if labels is None else self._column(labels, nodes[labels])[:].ravel()
-
-    def _view(self, path: str, node: Any, flip: bool) -> View:
-        name = f"{path} in {self._url}" if path else self._url
-        if hasattr(node, "shape"):
-            matrix: Matrix = DenseMatrix(name, self._array(path, node))
-            return View(name, matrix).transposed(self._work) if flip else View(name, matrix)
-        if node.attrs["encoding-type"] not in _SPARSE or "shape" not in node.attrs or not set(CSR_PARTS) <= set(node):
-            raise InputError(f"{name} is not a whole matrix. Name another with views= (--variables).")
-        parts = [self._array(f"{path}/{part}".lstrip("/"), node[part]) for part in CSR_PARTS]
-        by_columns = node.attrs["encoding-type"] == "csc_matrix"
-        return compressed_view(self._work, name, node.attrs["shape"], parts, by_columns, flip)
-
-    def _array(self, path: str, node: Any) -> Any:
-        if hasattr(node, "store"):
-            return ForeignArray(node, f"{self._url}/{path}")
-        if node.nbytes > max(_MAX_RATIO * node.id.get_storage_size(), _SMALL_BYTES) and not node.is_virtual:
-            raise InputError(
-                f"{path} in {self._url} claims the shape {node.shape}, but holds {node.id.get_storage_size():,} "
-                "bytes. Write it again, as a sparse matrix if it is mostly zeros."
-            )
-        return node.asstr() if node.dtype.kind in "OS" and node.ndim == 1 else node
-
-    def _column(self, path: str, node: Any) -> Any:
-        if hasattr(node, "shape"):
-            return self._array(path, node)
-        if "codes" in node:
-            categories = self._column(f"{path}/categories", node["categories"])[:].astype(object)
-            return np.append(categories, "")[self._array(f"{path}/codes", node["codes"])[:]]  # -1 is no category.
-        return self._array(f"{path}/values", node["values"])
-
-    def _index(self, axis: str) -> Ids | None:
-        group = self._root[axis]
-        if (name := group.attrs["_index"]) not in group:
-            raise InputError(f"{self._url} lacks its index {axis}/{name}. {suggest(name, group)}")
-        ids = self._work.store_ids(self._column(f"{axis}/{name}", group[name]))
-        # AnnData numbers the rows that nobody named.
-        numbers = (str(value) for block in id_blocks(ids) for value in block)
-        return None if all(text == str(number) for number, text in enumerate(numbers)) else ids
+    archive = work.cleanup.enter_context(zipfile.ZipFile(path := plain_file(work, url)))
+    folders = {posixpath.dirname(name) for name in archive.namelist() if posixpath.basename(name) in _ZARR_FILES}
+    top = min(folders, key=len, default="")  # An archive of a folder starts with the folder's name.
+    if top not in folders or not all(f"{folder}/".startswith(f"{top}/".lstrip("/")) for folder in folders):
+        raise InputError(f"{url} does not hold one Zarr store. Unpack it, and name the store.")
+    root = open_zarr(work.cleanup.enter_context(ZipStore(path, mode="r")), url, top)
+    if "dmvf" not in root.attrs:
+        return _read_tree(work, Node(root, url), reading)
+    # Only dmvf's own reader checks the chunks, and the files that it reads go when the conversion ends.
+    archive.extractall(unpacked := work.new_file())
+    views, labels = read_zarr(work, os.path.join(unpacked, top).rstrip("/"), reading)
+    return [_copied(work, view, f"view {place} of {url}") for place, view in enumerate(views)], labels
 
 
-def _leaves(node: Any, path: str) -> Iterator[tuple[str, Any]]:
-    encoding = node.attrs.get("encoding-type", "")
-    if hasattr(node, "shape") or encoding in (*_SPARSE, "categorical") or encoding.startswith("nullable"):
-        yield path, node
-    elif path.count("/") < 8:  # HDF5 links may form a circle.
-        for name in node:
-            if (child := node.get(name)) is not None:
-                yield from _leaves(child, f"{path}/{name}".lstrip("/"))
+def _copied(work: Workspace, view: View, name: str) -> View:
+    ids = (None if ids is None else work.store_ids(ids) for ids in (view.row_ids, view.column_ids))
+    return View(name, work.store(view.blocks(work), name), *ids)  # type: ignore[arg-type]
+
+
+def _read_tree(work: Workspace, root: Node, reading: Reading) -> tuple[list[View], np.ndarray | None]:
+    if root.is_array or root.is_sparse:
+        return [root.view(work, reading.samples == "columns")], None
+    if holds_annotated(root):
+        return read_annotated(work, root.source, root, reading)
+    if holds_loom(root):
+        return read_loom(work, root, reading)
+    if groups := tenx_groups(root):
+        return read_tenx_groups(work, groups, reading), None
+    nodes = {node.path: node for node in _leaves(root, reading)}
+    for path in (*reading.views, reading.labels):  # A server may not list its folders.
+        if path and path not in nodes and (node := root.get(path)) is not None:
+            nodes[path] = node
+    inner = [path for path, node in nodes.items() if holds_annotated(node)]
+    if any(f"{path}/".startswith(f"{owner}/") for owner in inner for path in reading.views or inner):
+        if not reading.views and len(nodes) > 1:
+            raise InputError(f"{root.name} holds AnnData at {inner[0]!r}, and more. Name the views= (--variables).")
+        return read_annotated(work, root.source, root, replace(reading, views=reading.views or inner))
+    arrays: dict[str, Any] = {path: _LazyArray(node) if node.is_array else None for path, node in nodes.items()}
+    return read_arrays(work, root.source, arrays, lambda path, flip: nodes[path].view(work, flip), reading)
+
+
+def _leaves(node: Node, reading: Reading) -> list[Node]:
+    """Return the arrays, the sparse matrices and the AnnData groups."""
+    if node.attribute("pandas_type") is not None:
+        # Its blocks hold the columns of one type each, and pandas unpickles their description.
+        if any(path.startswith(f"{node.path}/") for path in reading.views):
+            return []
+        raise InputError(
+            f"{node.name} is a table of pandas' HDFStore. Load it with pandas.read_hdf, and pass the data frame or "
+            "save it as Parquet."
+        )
+    if node.is_array or node.is_sparse or holds_annotated(node):
+        return [node]
+    return [leaf for child in node.children(must_open=not reading.views) for leaf in _leaves(child, reading)]
+
+
+class _LazyArray:
+    """An array that is checked only if it is read."""
+
+    def __init__(self, node: Node) -> None:
+        self._node, self.shape, self.dtype = node, tuple(node.raw.shape or ()), node.raw.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self._node.array()[rows]

@@ -1,133 +1,154 @@
 """Decode the variables of a MATLAB file, with the same result for every version of the format.
 
-Numbers become an array in MATLAB's shape, a sparse matrix a `csr_array`, text a 1-D array with one string
-a row, and a cell with one row or column a list. Anything else (structs, objects, complex numbers) is None.
+Numbers become a `Matrix` that is their transpose, since MATLAB stores by columns. Those of version 7.3 stay in the
+file. Text becomes a 1-D array with one string a row, and a cell with one row or column a list. Anything else
+(structs, objects, complex numbers, more dimensions) is None.
 """
 
 import io
+import math
+import os
 import struct
-import warnings
-from pathlib import Path
+import zlib
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from dmvf.errors import InputError, MissingPathError
+from dmvf.engine.plan import format_size
+from dmvf.errors import BudgetError, InputError
+from dmvf.readers.views import require_plausible
+from dmvf.readers.workspace import _DATABASE_SHARE, _OWN_BYTES, Workspace
+from dmvf.storage.foreign import Hdf5Array
+from dmvf.storage.matrices import DenseMatrix, Matrix, SparseMatrix
 
 _HEADER_BYTES = 128
 _TAG_BYTES = 8
-_VARIABLE_TAGS = (14, 15)  # miMATRIX, miCOMPRESSED
+_PLAIN_TAG, _COMPRESSED_TAG = 14, 15  # miMATRIX, miCOMPRESSED
 _NUMBER_CLASSES = ("double", "single", "logical", "int", "uint")
+# What SciPy holds for each element beside its stored bytes.
+_EXTRA_BYTES = {"cell": 1000, "struct": 1000, "char": 8}
+# So much fits among the batches that every budget allows for.
+_SMALL_BYTES = 48 << 20
 
 
-def read_variables(path: Path) -> dict[str, Any]:
-    """Return the file's variables by name."""
-    if not path.exists():
-        raise MissingPathError(f"{path} does not exist.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, not a MATLAB .mat file.")
-    version = _format_version(path)
-    try:
-        return _read_hdf5(path) if version == 2 else _read_classic(path, tagged=version == 1)
-    except MemoryError:
-        raise
-    except Exception as error:  # the decoders report damage with many unrelated types
-        raise InputError(f"{path} is truncated or damaged ({error}). Copy or save it again.") from error
+def fits(work: Workspace, n_bytes: int) -> bool:
+    return n_bytes <= max(work.spare_bytes, _SMALL_BYTES)
 
 
-def _format_version(path: Path) -> int:
+def read_variables(work: Workspace, path: str, url: str) -> tuple[dict[str, Any], int]:
+    """Return the variables by name, and the number of bytes after them that are no variable."""
+    if (version := _format_version(path, url)) == 2:
+        import h5py
+
+        file = work.cleanup.enter_context(h5py.File(path, "r"))
+        return {name: _from_hdf5(file[name], f"{name} in {url}") for name in file if not name.startswith("#")}, 0
+    from scipy.io import loadmat, whosmat
+
+    size = os.path.getsize(path)
+    end, decoded = _measure_variables(path) if version == 1 else (size, size)
+    with _FileStart(path, end) as start:
+        extra = sum(_EXTRA_BYTES.get(kind, 0) * math.prod(shape) for _, shape, kind in whosmat(start))
+        _require_room(work, url, 2 * decoded + extra)
+        variables = loadmat(start, spmatrix=False)
+    found = {name: _from_classic(x, f"{name} in {url}") for name, x in variables.items() if not name.startswith("__")}
+    return found, size - end
+
+
+def _format_version(path: str, url: str) -> int:
     """Return 0 for MATLAB's -v4, 1 for -v6 and -v7, and 2 for -v7.3."""
     from scipy.io.matlab import MatReadError, matfile_version
 
-    with path.open("rb") as file:
+    with open(path, "rb") as file:
         try:
             return matfile_version(file)[0]
         except (MatReadError, ValueError, IndexError) as error:
             raise InputError(
-                f"{path} is not a MATLAB .mat file, or is truncated within its header. "
+                f"{url} is not a MATLAB .mat file, or is truncated within its header. "
                 "In MATLAB or Octave, write one with save -v7."
             ) from error
 
 
-def _read_classic(path: Path, tagged: bool) -> dict[str, Any]:
-    from scipy.io import loadmat
-
-    content = path.read_bytes()
-    end = _end_of_variables(content) if tagged else len(content)
-    variables = loadmat(io.BytesIO(content[:end]), spmatrix=False)
-    if end < len(content):
-        # Stale bytes are harmless, but a variable with a damaged tag looks the same.
-        warnings.warn(
-            f"Ignored the last {len(content) - end:,} bytes of {path}, which are not a MATLAB variable.",
-            stacklevel=4,
+def _require_room(work: Workspace, url: str, n_bytes: int) -> None:
+    if not fits(work, n_bytes):
+        budget = format_size(1.01 * (_OWN_BYTES + n_bytes / _DATABASE_SHARE))
+        raise BudgetError(
+            f"{url} has to be read whole, which needs a max_memory (--max-memory) of {budget}. "
+            "Raise it, or save the file with -v7.3, which is streamed."
         )
-    return {name: _from_classic(value) for name, value in variables.items() if not name.startswith("__")}
 
 
-def _end_of_variables(content: bytes) -> int:
-    """Find where the variables end: SciPy fails on the stale bytes that some files have after them."""
-    layout = "<II" if content[_HEADER_BYTES - 2 : _HEADER_BYTES] == b"IM" else ">II"
-    end = _HEADER_BYTES
-    while end + _TAG_BYTES <= len(content):
-        tag, size = struct.unpack_from(layout, content, end)
-        if tag not in _VARIABLE_TAGS:
-            return end
-        end += _TAG_BYTES + size
-    if end != len(content):
+class _FileStart(io.FileIO):
+    """A file that seems to end early: SciPy fails on the stale bytes that some have after their variables."""
+
+    def __init__(self, path: str, end: int) -> None:
+        super().__init__(path)
+        self._end = end
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = max(self._end - self.tell(), 0)
+        return super().read(left if size is None or size < 0 else min(size, left))
+
+
+def _measure_variables(path: str) -> tuple[int, int]:
+    """Return where the variables end, and their size once they are decompressed."""
+    end, decoded, length = _HEADER_BYTES, 0, os.path.getsize(path)
+    with open(path, "rb") as file:
+        tags = struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+        while end + _TAG_BYTES <= length:
+            file.seek(end)
+            tag, size = tags.unpack(file.read(_TAG_BYTES))
+            if tag not in (_PLAIN_TAG, _COMPRESSED_TAG):
+                return end, decoded
+            end += _TAG_BYTES + size
+            if tag == _COMPRESSED_TAG and end <= length:
+                _, size = tags.unpack(zlib.decompressobj().decompress(file.read(1024), _TAG_BYTES))
+            decoded += size
+    if end != length:
         raise EOFError("it ends inside a variable")
-    return end
+    return end, decoded
 
 
-def _from_classic(value: Any) -> Any:
+def _from_classic(value: Any, name: str) -> Any:
     if sparse.issparse(value):
-        return _checked_csr(sparse.csc_array(value))
+        if value.dtype.kind not in "biuf":
+            return None
+        require_plausible(name, value.shape[::-1], value.nnz)
+        value = sparse.csc_array(value)
+        return SparseMatrix(name, value.shape[::-1], _native(value.data), value.indices, value.indptr)
     if not isinstance(value, np.ndarray) or value.size == 0:
         return None
     if value.dtype.kind == "O" and value.size in value.shape:
-        return [_from_classic(entry) for entry in value.flat]
+        return [_from_classic(entry, name) for entry in value.flat]
     if value.dtype.kind == "U":
         return np.char.rstrip(value.ravel())  # MATLAB pads rows to one length
-    return value if value.dtype.kind in "biuf" else None
+    return DenseMatrix(name, _native(value).T) if value.dtype.kind in "biuf" and value.ndim == 2 else None
 
 
-def _read_hdf5(path: Path) -> dict[str, Any]:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        return {name: _from_hdf5(file[name]) for name in file if not name.startswith("#")}
+def _native(values: np.ndarray) -> np.ndarray:
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
-def _from_hdf5(node: Any) -> Any:
+def _from_hdf5(node: Any, name: str) -> Any:
     if "MATLAB_sparse" in node.attrs:
-        return _sparse_from_hdf5(node)
+        return _sparse_from_hdf5(node, name)
     if node.attrs.get("MATLAB_empty"):
         return None
     matlab_class = np.asarray(node.attrs.get("MATLAB_class", ""), dtype=str).item()
     if not matlab_class.startswith(("cell", "char", *_NUMBER_CLASSES)):
         return None
-    value = node[()].T  # MATLAB is column-major, so HDF5 sees the axes reversed
+    array = Hdf5Array(node, name)
     if matlab_class == "cell":
-        return [_from_hdf5(node.file[entry]) for entry in value.flat] if value.size in value.shape else None
+        return [_from_hdf5(node.file[entry], name) for entry in array[:].flat] if node.size in node.shape else None
     if matlab_class == "char":
-        return np.array([row.astype("<u2").tobytes().decode("utf-16-le").rstrip() for row in value])
-    return value if value.dtype.kind in "biuf" else None
+        return np.array([row.astype("<u2").tobytes().decode("utf-16-le").rstrip() for row in array[:].T])
+    return DenseMatrix(name, array) if node.dtype.kind in "biuf" and node.ndim == 2 else None
 
 
-def _sparse_from_hdf5(group: Any) -> sparse.csr_array | None:
-    column_starts = group["jc"][()].astype(np.int64)
-    shape = (int(group.attrs["MATLAB_sparse"]), len(column_starts) - 1)
-    if column_starts[-1] == 0:  # MATLAB then writes neither values nor rows
-        return sparse.csr_array(shape)
-    values, rows = group["data"][()], group["ir"][()].astype(np.int64)
-    if values.dtype.kind not in "biuf":
-        return None
-    return _checked_csr(sparse.csc_array((values, rows, column_starts), shape=shape))
-
-
-def _checked_csr(matrix: sparse.csc_array) -> sparse.csr_array | None:
-    if matrix.dtype.kind not in "biuf":
-        return None
-    matrix.check_format(full_check=True)  # an index out of range would crash the conversion
-    matrix.sum_duplicates()
-    return matrix.tocsr()
+def _sparse_from_hdf5(group: Any, name: str) -> Matrix | None:
+    offsets = Hdf5Array(group["jc"], name)
+    shape = len(offsets) - 1, int(group.attrs["MATLAB_sparse"])
+    if "data" not in group:  # MATLAB writes neither values nor rows for a matrix of zeros.
+        return SparseMatrix(name, shape, np.zeros(0), np.zeros(0, np.int32), offsets[:])
+    values, rows = Hdf5Array(group["data"], name), Hdf5Array(group["ir"], name)
+    return SparseMatrix(name, shape, values, rows, offsets) if values.dtype.kind in "biuf" else None

@@ -1,185 +1,189 @@
 """Find the views and labels among a MATLAB file's variables, by structure and never by name."""
 
-import os
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Literal, TypeAlias
+import warnings
+from typing import Any, Literal
 
 import numpy as np
-from scipy import sparse
 
 from dmvf.errors import InputError
-from dmvf.readers.matfile import read_variables
-from dmvf.readers.streams import in_natural_order
+from dmvf.readers.matfile import fits, read_variables
+from dmvf.readers.options import Reading
+from dmvf.readers.selecting import is_one_hot, repeated_labels, whole_if_possible
+from dmvf.readers.streams import in_natural_order, plain_file
+from dmvf.readers.views import View, require_plausible
+from dmvf.readers.workspace import Workspace
+from dmvf.storage.matrices import Matrix
+from dmvf.storage.opening import as_matrix
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
 Variables = dict[str, Any]
 
-_SAMPLE_AXES = {None: (0, 1), "rows": (0,), "columns": (1,)}
 _FLAGS = {"views=": "--variables", "labels=": "--label-name NAME or none", "samples=": "--samples"}
+# As loaded, as turned, and in the hands of whoever reads them next.
+_COPIES_IN_MEMORY = 4
 
 
-def read_mat(
-    path: str | os.PathLike[str],
-    *,
-    views: str | Sequence[str] | None = None,
-    labels: str | Literal[False] | None = None,
-    samples: Literal["rows", "columns"] | None = None,
-) -> tuple[list[Matrix], np.ndarray | None]:
-    """Read a .mat file into memory, as a list of views (samples × features) and a label vector or None.
+class _ChoiceError(Exception):
+    """The variables do not settle how to read them."""
 
-    Sparse views stay sparse. Labels keep their values, as int64 where all are whole. The options are
-    needed only where the file is ambiguous, and the error then says which.
 
-    Parameters
-    ----------
-    views
-        The variables that hold views, each a matrix or a cell of matrices. By default the file's only
-        cell of matrices or, without one, all its matrices in order of name (X1, X2, X10).
-    labels
-        The variable that holds labels, or False to read none. By default the only vector with one entry
-        per sample. A cell that repeats one vector for each view counts as that vector.
-    samples
-        Whether samples are in the "rows" or "columns" of the views as MATLAB shows them.
+def read_mat(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
+    """By default the views are the only cell of matrices or, without one, all matrices in order of name.
+
+    The labels are the only vector with one entry per sample, which a cell or a matrix may repeat for each view.
     """
-    variables = read_variables(Path(path).expanduser())
+    variables, n_stale = read_variables(work, plain_file(work, url), url)
     try:
-        names = [views] if isinstance(views, str) else views or _find_views(variables, labels)
+        names = reading.views or _find_views(variables, reading.labels, n_stale)
         matrices = [matrix for name in names for matrix in _named_views(variables, name)]
-        if labels is None:
-            others = {name: value for name, value in variables.items() if name not in names}
-            labels = _find_labels(others, matrices)
-        vector = None if labels is False else _named_labels(variables, labels)
-        return _samples_in_rows(matrices, vector, samples), vector
-    except InputError as error:
+        label_name = reading.labels
+        if label_name is None:
+            label_name = _find_labels({name: x for name, x in variables.items() if name not in names}, matrices)
+        labels = None if label_name is False else _named_labels(variables, label_name)
+        # A vector that was merely found, and never repeats, may as well describe the features.
+        are_labels = labels is not None and (reading.labels is not None or len(np.unique(labels)) < len(labels))
+        axes = _sample_axes(matrices, None if labels is None else len(labels), are_labels, reading.samples)
+    except _ChoiceError as error:
         found = ", ".join(f"{name} ({_describe(value)})" for name, value in variables.items())
         flags = [flag for option, flag in _FLAGS.items() if option in str(error)]
         spelled = f" (On the command line: {', '.join(flags)}.)" if flags else ""
-        raise InputError(f"{path}: {error}{spelled} Variables found: {found or 'none'}.") from None
+        raise InputError(f"{url}: {error}{spelled} Variables found: {found or 'none'}.") from None
+    if n_stale:
+        warnings.warn(f"Ignored the last {n_stale:,} bytes of {url}, which are not a MATLAB variable.", stacklevel=2)
+    in_memory = fits(work, _COPIES_IN_MEMORY * sum(matrix.nbytes for matrix in matrices))
+    names = [f"view {place} of {url}" for place in range(len(matrices))] if len(matrices) > 1 else [url]
+    return [_as_view(work, *view, in_memory) for view in zip(names, matrices, axes, strict=True)], labels
 
 
-def _find_views(variables: Variables, label_name: str | bool | None) -> list[str]:
+def _shape(matrix: Matrix) -> tuple[int, int]:
+    """As MATLAB shows it."""
+    return matrix.shape[1], matrix.shape[0]
+
+
+def _find_views(variables: Variables, label_name: str | bool | None, n_stale: int) -> list[str]:
     names = [name for name, value in variables.items() if name != label_name and _holds_views(value)]
+    if len(names) > 1:
+        names = [name for name in names if isinstance(variables[name], list) or not _vectors(variables[name])] or names
+    has_cell = any(isinstance(variables[name], list) for name in names)
+    if n_stale and not has_cell:  # A variable with a damaged tag looks like stale bytes.
+        raise _ChoiceError(
+            f"the last {n_stale:,} bytes are damaged or stale, and may hold a view; copy the file again, "
+            "or list the views with views=[...]."
+        )
     if not names:
-        raise InputError("no variable is a matrix or a cell of matrices, so there are no views.")
+        raise _ChoiceError("no variable is a matrix or a cell of matrices, so there are no views.")
     if len(names) == 1:
         return names
-    if any(isinstance(variables[name], list) for name in names):
-        raise InputError(f'the views could be in any of {names}; choose with views="NAME".')
+    if has_cell:
+        raise _ChoiceError(f'the views could be in any of {names}; choose with views="NAME".')
     for name in names:
-        if _is_one_hot(variables[name]):  # as a view, it would give the classes away
-            raise InputError(f"{name} could be a view or one-hot labels; list the views with views=[...].")
+        if is_one_hot(variables[name]):  # as a view, it would give the classes away
+            raise _ChoiceError(f"{name} could be a view or one-hot labels; list the views with views=[...].")
     return sorted(names, key=in_natural_order)
 
 
 def _holds_views(value: Any) -> bool:
     entries = value if isinstance(value, list) else [value]
-    return any(_is_matrix(entry) and min(entry.shape) > 1 for entry in entries)
-
-
-def _is_matrix(value: Any) -> bool:
-    return getattr(value, "ndim", None) == 2
-
-
-def _is_one_hot(matrix: Matrix) -> bool:
-    ones = matrix == 1
-    if ones.sum() != (matrix != 0).sum():
-        return False
-    return any((ones.sum(axis=axis) == 1).all() for axis in (0, 1))
+    return any(isinstance(entry, Matrix) and min(entry.shape) > 1 for entry in entries)
 
 
 def _named_views(variables: Variables, name: str) -> list[Matrix]:
     if name not in variables:
-        raise InputError(f"there is no variable {name!r} for views=.")
+        raise _ChoiceError(f"there is no variable {name!r} for views=.")
     matrices = variables[name] if isinstance(variables[name], list) else [variables[name]]
-    if not all(map(_is_matrix, matrices)):
-        raise InputError(f"{name} is not a real matrix or a cell of them; choose others with views=.")
+    if not all(isinstance(matrix, Matrix) for matrix in matrices):
+        raise _ChoiceError(f"{name} is not a real matrix or a cell of them; choose others with views=.")
     return matrices
 
 
 def _find_labels(variables: Variables, matrices: list[Matrix]) -> str | Literal[False]:
     """Return the name of the labels, or False if the file has none."""
-    candidates = [
-        (name, vector)
-        for name, value in variables.items()
-        for vector in _vectors(value)
-        if not _is_list_of_names(vector)
-    ]
+    candidates = [(name, x) for name, value in variables.items() for x in _vectors(value) if not _is_list_of_names(x)]
     if not candidates:
         return False
-    fitting = [(name, vector) for name, vector in candidates if all(len(vector) in m.shape for m in matrices)]
+    fitting = [(name, x) for name, x in candidates if all(max(x.shape) in matrix.shape for matrix in matrices)]
     names = list(dict.fromkeys(name for name, _ in fitting or candidates))
     advice = 'choose with labels="NAME", or read none with labels=False.'
     if not fitting:
-        raise InputError(f"none of {names} has one label for each sample of every view; {advice}")
+        raise _ChoiceError(f"none of {names} has one label for each sample of every view; {advice}")
     if len(names) > 1 and not _all_equal([vector for _, vector in fitting]):
-        raise InputError(f"the labels could be any of {names}; {advice}")
+        raise _ChoiceError(f"the labels could be any of {names}; {advice}")
     return names[0]
 
 
-def _is_list_of_names(vector: np.ndarray) -> bool:
+def _is_list_of_names(vector: Any) -> bool:
     """Text that never repeats names words, samples or classes; it groups nothing."""
     return vector.dtype.kind == "U" and len(set(vector)) == len(vector)
 
 
 def _named_labels(variables: Variables, name: str) -> np.ndarray:
     if name not in variables:
-        raise InputError(f"there is no variable {name!r} for labels=.")
+        raise _ChoiceError(f"there is no variable {name!r} for labels=.")
     vectors = _vectors(variables[name])
     if not vectors or not _all_equal(vectors):
-        raise InputError(
-            f"{name} is not a vector or a cell of equal vectors; "
+        raise _ChoiceError(
+            f"{name} is not a vector, or a cell or matrix of equal vectors; "
             'choose another with labels="NAME", or read none with labels=False.'
         )
-    vector = vectors[0]
-    if vector.dtype.kind == "U":
-        return vector
-    with np.errstate(invalid="ignore"):  # NaN and huge values fail the comparison below
-        integers = vector.astype(np.int64)
-    return integers if np.array_equal(integers, vector) else vector
+    vector = np.ravel(vectors[0])
+    return vector if vector.dtype.kind == "U" else whole_if_possible(vector)
 
 
-def _vectors(value: Any) -> list[np.ndarray]:
-    """Return the value as 1-D arrays: one for a vector, several for a cell of vectors, else none."""
+def _vectors(value: Any) -> list[Any]:
+    """Return one for a vector or a matrix that repeats it, several for a cell of vectors, else none.
+
+    A `Matrix` of one row or column stays unread.
+    """
     if isinstance(value, list):
-        if all(isinstance(entry, np.ndarray) and entry.size == 1 for entry in value):
-            return _vectors(np.array([entry.item() for entry in value]))
+        if all(not isinstance(entry, list | None) and max(entry.shape) == 1 for entry in value):
+            return _vectors(np.array([np.asarray(entry).item() for entry in value]))
         nested = [_vectors(entry) for entry in value]
         return [vector for vectors in nested for vector in vectors] if all(nested) else []
-    if value is None or sum(size > 1 for size in value.shape) != 1:
-        return []
-    return [(value.toarray() if sparse.issparse(value) else value).ravel()]
+    if isinstance(value, Matrix) and min(value.shape) > 1:
+        value = repeated_labels(value)
+    return [value] if value is not None and min(value.shape) > 0 and max(value.shape) > 1 else []
 
 
-def _all_equal(vectors: list[np.ndarray]) -> bool:
+def _all_equal(vectors: list[Any]) -> bool:
     # NaN marks an unlabelled sample; it cannot be looked for in text.
-    with_nan = all(vector.dtype.kind == "f" for vector in vectors)
-    return all(np.array_equal(vectors[0], vector, equal_nan=with_nan) for vector in vectors[1:])
+    with_nan, first = all(vector.dtype.kind == "f" for vector in vectors), np.ravel(vectors[0])
+    return all(np.array_equal(first, np.ravel(vector), equal_nan=with_nan) for vector in vectors[1:])
 
 
-def _samples_in_rows(matrices: list[Matrix], labels: np.ndarray | None, samples: str | None) -> list[Matrix]:
-    shapes = [matrix.shape for matrix in matrices]
-    known = set() if labels is None else {len(labels)}
-    axes = [axis for axis in _SAMPLE_AXES[samples] if len({shape[axis] for shape in shapes} | known) == 1]
+def _sample_axes(matrices: list[Matrix], n_labels: int | None, are_labels: bool, samples: str | None) -> list[int]:
+    """Only the user or the labels can say that samples are in columns. Sizes may agree by chance."""
+    shapes = list(map(_shape, matrices))
+    known = set() if n_labels is None else {n_labels}
+    allowed = {None: (0, 1), "rows": (0,), "columns": (1,)}[samples]
+    axes = [axis for axis in allowed if len({shape[axis] for shape in shapes} | known) == 1]
     if len(axes) == 2:
-        raise InputError('samples could be in rows or in columns; pass samples="rows" or samples="columns".')
+        raise _ChoiceError('samples could be in rows or in columns; pass samples="rows" or samples="columns".')
+    if axes == [1] and samples is None and not are_labels:
+        raise _ChoiceError(
+            f"the views of shapes {shapes} agree{' with the vector' if known else ''} only in their columns; "
+            'if those are the samples, pass samples="columns".'
+        )
     if axes:
-        return [_row_major(matrix, axes[0]) for matrix in matrices]
-    # Views may be stored different ways round, but only labels tell that from a chance match of sizes.
-    if samples is None and labels is not None and all(shape.count(len(labels)) == 1 for shape in shapes):
-        return [_row_major(matrix, matrix.shape.index(len(labels))) for matrix in matrices]
-    and_labels = "" if labels is None else f" and the {len(labels)} labels"
-    raise InputError(
+        return axes * len(shapes)
+    if samples is None and are_labels and n_labels and all(shape.count(n_labels) == 1 for shape in shapes):
+        return [shape.index(n_labels) for shape in shapes]  # They are stored different ways round.
+    and_labels = "" if n_labels is None else f" and the {n_labels} labels"
+    raise _ChoiceError(
         f"the views of shapes {shapes}{and_labels} do not agree on the number of samples in "
         f"{samples or 'rows or in columns'}; check views=, labels= and samples=."
     )
 
 
-def _row_major(matrix: Matrix, sample_axis: int) -> Matrix:
-    matrix = matrix.T if sample_axis == 1 else matrix
-    if sparse.issparse(matrix):
-        return sparse.csr_array(matrix)
-    return np.ascontiguousarray(matrix, dtype=matrix.dtype.newbyteorder("="))
+def _as_view(work: Workspace, name: str, stored: Matrix, sample_axis: int, in_memory: bool) -> View:
+    """`stored` has MATLAB's columns as its rows."""
+    if stored.is_sparse:
+        require_plausible(name, stored.shape if sample_axis else _shape(stored), stored.n_values)
+    try:
+        if in_memory:
+            values = stored[:] if sample_axis else stored[:].T
+            return View(name, as_matrix(values if stored.is_sparse else np.ascontiguousarray(values), name))
+        return View(name, work.store(stored, name)) if sample_axis else View(name, stored).transposed(work)
+    except InputError as error:
+        raise InputError(f"{name} is damaged. {error}") from error
 
 
 def _describe(value: Any) -> str:
@@ -188,4 +192,4 @@ def _describe(value: Any) -> str:
     if isinstance(value, list):
         entries = ", ".join(map(_describe, value[:8]))
         return f"cell of {len(value)}: {entries}{', …' if len(value) > 8 else ''}"
-    return "text" if value.dtype.kind == "U" else " × ".join(map(str, value.shape))
+    return " × ".join(map(str, _shape(value))) if isinstance(value, Matrix) else "text"

@@ -4,7 +4,7 @@ import copy
 import mmap
 import os
 import sys
-from collections.abc import Iterator, ValuesView
+from collections.abc import Iterator, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ import scipy.sparse
 
 from dmvf.errors import InputError
 from dmvf.storage import files, metadata
+from dmvf.storage.annotated import is_annotated, names_as_ids, only_anndata
 from dmvf.storage.chunks import ChunkedArray
-from dmvf.storage.foreign import ForeignArray
+from dmvf.storage.foreign import ForeignArray, foreign_array, open_zarr
 from dmvf.storage.frames import wrap_frame
 from dmvf.storage.ids import open_array
 from dmvf.storage.matrices import DenseMatrix, MappedMatrix, Matrix, SparseMatrix, require_matrix
@@ -45,6 +46,10 @@ def as_matrix(source: Any, name: str) -> Matrix:
         return _wrap_zarr(source, None, name) if location is None else as_matrix(location, name)
     if _is_instance(source, "pandas", "DataFrame"):
         return wrap_frame(source, name, as_matrix)
+    if is_annotated(source):
+        return _wrap_anndata(only_anndata(source, name), name)
+    if hasattr(type(source), "to_pandas"):  # polars, Arrow and xarray, whose names NumPy would drop
+        return as_matrix(_to_pandas(source, name), name)
     # Handing back the pages of a copy-on-write map would lose the user's changes.
     if isinstance(source, np.memmap) and source.mode in ("r", "r+", "w+") and hasattr(mmap, "MADV_DONTNEED"):
         return MappedMatrix(name, source)
@@ -54,13 +59,50 @@ def as_matrix(source: Any, name: str) -> Matrix:
         )
     if scipy.sparse.issparse(source):
         return _wrap_scipy(source, name)
+    _require_known_types(source, name)
     try:
         array = source.astype(float).filled(np.nan) if np.ma.is_masked(source) else np.asarray(source)
         if array.dtype == object and array.ndim == 2:
             array = array.astype(float)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} is not a matrix of numbers ({error}). Convert it to one.") from error
     return DenseMatrix(name, array)
+
+
+def _require_known_types(source: Any, name: str) -> None:
+    """NumPy takes whatever can be indexed for a nested list, and may fill the memory with its parts."""
+    rows = source if isinstance(source, Sequence) else ()
+    for kind in type(source), *set(map(type, rows)):
+        is_array = hasattr(kind, "__array__") or hasattr(kind, "__array_interface__")
+        if not (is_array or issubclass(kind, Sequence | int | float)):
+            raise InputError(
+                f"{name} {'is' if kind is type(source) else 'holds'} an object of type {kind.__name__}, which is no "
+                "matrix to dmvf. Pass a NumPy, SciPy, Dask or Zarr array, a data frame, or an AnnData or MuData object."
+            )
+
+
+def _to_pandas(source: Any, name: str) -> Any:
+    try:
+        return source.to_pandas()
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise InputError(f"{name} is not a table of two dimensions ({error}). Convert it to one.") from error
+
+
+def _wrap_anndata(data: Any, name: str) -> Matrix:
+    values = data.X
+    if values is None:
+        raise InputError(f"{name} has no X. Pass one of its layers, or name it in views= of dmvf.open_files.")
+    if hasattr(values, "dask") or (hasattr(values, "group") and values.format != "csr"):
+        raise InputError(f"X of {name} cannot be read by rows where it is. Pass the object through dmvf.open_files.")
+    if hasattr(values, "group"):  # backed by a file
+        matrix: Matrix = SparseMatrix(name, values.shape, *(foreign_array(values.group[p], name) for p in CSR_PARTS))
+    elif _is_instance(values, "h5py", "Dataset"):
+        matrix = DenseMatrix(name, foreign_array(values, name))
+    else:
+        matrix = as_matrix(values, name)
+    matrix.with_ids(names_as_ids(data.obs_names), names_as_ids(data.var_names))
+    matrix.has_default_index = matrix.row_ids is None
+    return matrix
 
 
 def _is_instance(value: Any, module: str, class_name: str) -> bool:
@@ -85,13 +127,7 @@ def _location_of(node: Any) -> str | None:
 def _open_store(url: str, name: str) -> Matrix:
     own = metadata.read(url)
     if own is None:
-        import zarr
-
-        try:
-            node = zarr.open(url, mode="r")
-        except (ValueError, TypeError, KeyError) as error:
-            raise InputError(f"{name} cannot be opened as Zarr ({error}). Write it again.") from error
-        return _wrap_zarr(node, url, name)
+        return _wrap_zarr(open_zarr(url, name), url, name)
     record = own[1]
     ids = [open_array(f"{url}/{axis}") if axis in record.get("ids", ()) else None for axis in ID_PARTS]
     if record["kind"] == "array":

@@ -1,16 +1,19 @@
 import gzip
+import shutil
+import subprocess
+import sys
 
 import anndata
 import h5py
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.io
+import zarr
 from scipy import sparse
 
 import dmvf
-from dmvf.errors import InputError, MissingPathError, OutputExistsError
-from dmvf.readers import views
+from dmvf.errors import DmvfError, InputError, MissingPathError, OutputExistsError
+from dmvf.readers import market, views
 from dmvf.storage import files, matrices
 
 DENSE = np.random.default_rng(0).integers(0, 3, (9, 5)) * np.float32([[0], *[[1.5]] * 7, [0]])
@@ -20,6 +23,7 @@ DENSE = np.random.default_rng(0).integers(0, 3, (9, 5)) * np.float32([[0], *[[1.
 def small_blocks(monkeypatch):
     monkeypatch.setattr(matrices.Matrix.stream, "__defaults__", (64,))
     monkeypatch.setattr(views, "STREAM_BYTES", 100)
+    monkeypatch.setattr(market, "STREAM_BYTES", 100)
 
 
 def assert_reads(path, expected, is_sparse, **options):
@@ -91,27 +95,184 @@ def test_several_views_in_one_file(tmp_path, name):
     else:
         with h5py.File(tmp_path / name, "w") as file:
             file.update(arrays)
-    with pytest.warns(UserWarning, match="agree only in their 9 columns"):
-        found, labels = dmvf.read_views(tmp_path / name, labels="y")
+    with pytest.raises(InputError, match="samples="):
+        dmvf.read_views(tmp_path / name, labels="y")
+    found, labels = dmvf.read_views(tmp_path / name, labels="y", samples="columns")
     assert [view.tolist() for view in found] == [DENSE.tolist(), DENSE[:, :2].tolist()]
     np.testing.assert_array_equal(labels, arrays["y"])
     with pytest.raises(InputError, match="Did you mean 'x10'"):
         dmvf.read_views(tmp_path / name, views="X_10")
 
 
-@pytest.mark.filterwarnings("ignore:::anndata", "ignore:::zarr")
-@pytest.mark.parametrize("ending", ["h5ad", "zarr"])
-@pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
-def test_anndata(tmp_path, ending, wrap):
-    cells, genes = [f"{n:02}" for n in range(9)], list("abcdé")
-    obs = pd.DataFrame({"kind": pd.Categorical(list("TBTBTBTBT"))}, cells)
-    data = anndata.AnnData(wrap(DENSE), obs, pd.DataFrame(index=genes), obsm={"pca": DENSE[:, :2]})
-    getattr(data, f"write_{ending}")(path := tmp_path / f"a.{ending}")
-    matrix = dmvf.convert(path, tmp_path / "out.zarr")
-    np.testing.assert_array_equal(matrix, DENSE)
-    assert (matrix.row_ids[:].tolist(), matrix.column_ids[:].tolist()) == (cells, genes)
-    (_, pca), labels = dmvf.read_views(path, views=["X", "obsm/pca"], labels="kind")
-    assert (pca.tolist(), list(labels)) == (DENSE[:, :2].tolist(), list(obs.kind))
+def save(path, **arrays):
+    if path.suffix == ".npz":
+        np.savez(path, **arrays)
+    elif path.suffix == ".h5":
+        with h5py.File(path, "w") as file:
+            file.update({name: np.char.encode(x) if x.dtype.kind == "U" else x for name, x in arrays.items()})
+    else:
+        group = zarr.open_group(path, mode="w", zarr_format=2)
+        for name, array in arrays.items():
+            group[name] = array
+    return path
+
+
+each_container = pytest.mark.parametrize("ending", ["npz", "h5", "zarr"])
+NAMES = np.array([f"é{n}" for n in range(9)])
+
+
+@each_container
+@pytest.mark.parametrize(
+    ("key", "ids"), [("who", NAMES), ("sample_id", np.arange(9) * 7), ("ids", np.arange(9)[:, None] + 5)]
+)
+def test_vectors_of_ids_pair_the_rows(tmp_path, ending, key, ids):
+    more = {"columns": np.array([*"vwxyz"]), "kind": np.array([*"ababababa"])}
+    first = save(tmp_path / f"a.{ending}", X=DENSE, **{key: ids}, **more)
+    second = save(tmp_path / f"b.{ending}", X=DENSE[::-1], **{key: ids[::-1]})
+    a, b = dmvf.convert([first, second], tmp_path / "out.zarr")
+    np.testing.assert_array_equal(b, DENSE)
+    assert (a.row_ids[:].tolist(), a.column_ids[:].tolist()) == (ids.ravel().tolist(), [*"vwxyz"])
+
+
+@each_container
+@pytest.mark.parametrize("labels", [np.eye(3)[np.arange(9) % 3], np.tile(np.arange(9)[:, None] % 3, 2)])
+def test_a_matrix_of_labels_is_not_taken_for_a_view(tmp_path, ending, labels):
+    path = save(tmp_path / f"a.{ending}", X=DENSE, Y=labels)
+    with pytest.raises(InputError, match=r"Y in .* could be a view or labels"):
+        dmvf.read_views(path)
+    assert len(dmvf.read_views(path, views=["X", "Y"])[0]) == 2
+
+
+def test_objects_beside_a_matrix_are_never_unpickled(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    path = save(tmp_path / "a.npz", data=DENSE, index=np.array([Trap()] * 9))
+    assert_reads(path, DENSE, False)
+    for options in {"views": "index"}, {"labels": "index"}:
+        with pytest.raises(InputError, match=r"index in .* pickles"):
+            dmvf.read_views(path, **options)
+    save(path, data=DENSE, other=np.array(Trap()))
+    with pytest.raises(InputError, match=r"other in .* pickles"):
+        dmvf.read_views(path)
+    assert_reads(path, DENSE, False, views="data")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "corner"),
+    [
+        ("%%MatrixMarket matrix coordinate float general\n2 2 2\n1 1 0.5\n2 2 2\n", 0.5),
+        ("%%MatrixMarket matrix coordinate integer general\n2 2 2\n1 1 1e+05\n2 2 2.0\n", 100000),
+        ("%%MatrixMarket matrix coordinate integer general\n2 2 2\n1 1 0.25\n2 2 2\n", 0.25),
+        ("%MatrixMarket MATRIX Coordinate Real\r\n%\r\n\r\n2 2 2e+00\r\n1e+00\t1.0\t1.5D+01\r\n2 2 2", 15),
+        ("%%MatrixMarket matrix array integer general\n2 2\n3.5\n0\n0\n2\n", 3.5),
+    ],
+)
+def test_loose_matrix_market(tmp_path, text, corner):
+    (tmp_path / "a.mtx").write_text(text)
+    assert_reads(tmp_path / "a.mtx", np.diag([corner, 2]), "array" not in text)
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("symmetric\n2 2 2\n1 2 1\n2 1 1\n", "both sides of the diagonal"),
+        ("genral\n2 2 1\n2 1 1\n", "Did you mean 'general'"),
+        ("general\n2 2 1\n1.5 1 1\n", "line 3"),
+    ],
+)
+def test_matrix_market_that_would_be_misread(tmp_path, rest, message):
+    (tmp_path / "a.mtx").write_text("%%MatrixMarket matrix coordinate real " + rest)
+    with pytest.raises(InputError, match=message):
+        dmvf.read_views(tmp_path / "a.mtx")
+
+
+@pytest.mark.filterwarnings("ignore:::zarr")
+@pytest.mark.parametrize("version", [2, 3])
+def test_rows_added_after_consolidating_are_read(tmp_path, version):
+    path, matrix = tmp_path / "a.zarr", sparse.csr_matrix(DENSE)
+    group = zarr.open_group(path, zarr_format=version)
+    group.create_group("inner")["dense"] = DENSE[:4]
+    anndata.io.write_elem(group, "sparse", matrix[:4])
+    for inner in "inner", "sparse", None:
+        zarr.consolidate_metadata(path, inner)
+    zarr.open_array(path / "inner/dense").append(DENSE[4:])
+    for part in "data", "indices", "indptr":
+        stored = zarr.open_array(path / "sparse" / part)
+        stored.append(getattr(matrix, part)[stored.shape[0] :])
+    zarr.open_group(path / "sparse", use_consolidated=False).attrs["shape"] = DENSE.shape
+    for view in *dmvf.convert(path, tmp_path / "out.zarr"), dmvf.open_matrix(path / "sparse"):
+        np.testing.assert_array_equal(view, DENSE)
+
+
+@pytest.mark.parametrize("inside", [".", "a.zarr"])
+def test_a_zipped_store_of_dmvf_keeps_its_ids(tmp_path, inside):
+    dmvf.write_matrix(sparse.csr_array(DENSE), tmp_path / "a.zarr", row_ids=NAMES)
+    path = shutil.make_archive(tmp_path / "a.zarr", "zip", tmp_path / ("a.zarr" if inside == "." else ""), inside)
+    with dmvf.open_files(path) as ((matrix,),):
+        np.testing.assert_array_equal(matrix, DENSE)
+        assert matrix.row_ids[:].tolist() == NAMES.tolist()
+
+
+def test_formats_are_known_by_their_first_bytes(tmp_path):
+    save(tmp_path / "a.h5", X=DENSE).rename(tmp_path / "a.he5")
+    scipy.io.mmwrite(tmp_path / "b.mtx", DENSE)
+    (tmp_path / "b.mtx").rename(tmp_path / "b.txt")
+    for name in "a.he5", "b.txt":
+        assert_reads(tmp_path / name, DENSE, False)
+
+
+def test_hdf5_as_other_languages_write_it(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        anndata.io.write_elem(file, "x", sparse.csc_matrix(DENSE))
+        file["x"].attrs["encoding-type"] = np.bytes_("csc_matrix")
+    assert_reads(tmp_path / "a.h5", DENSE, True)
+
+
+def unknown_filter(file):
+    dataset = file.create_dataset("x", (2, 2), "f8", chunks=(2, 2), compression=32015, allow_unknown_filter=True)
+    dataset.id.write_direct_chunk((0, 0), b"zstd")
+
+
+def lost_source(file):
+    layout = h5py.VirtualLayout((2, 2), "f8")
+    layout[:] = h5py.VirtualSource("gone.h5", "x", (2, 2))
+    file.create_virtual_dataset("x", layout)
+
+
+def pandas_store(file):
+    file["frame/block0_values"] = DENSE
+    file["frame"].attrs["pandas_type"] = np.bytes_("frame")
+
+
+@pytest.mark.parametrize(
+    ("fill", "message"),
+    [
+        (unknown_filter, "filter 32015, which is not installed"),
+        (lost_source, "gone.h5, which does not exist"),
+        (pandas_store, "pandas.read_hdf"),
+        (lambda file: file.update(x=DENSE, y=h5py.ExternalLink("gone.h5", "y")), "lacks 'y'"),
+        (lambda file: file.update({"pca": DENSE, "counts/indptr": [0]}), "counts in .* known layout"),
+    ],
+)
+def test_hdf5_that_cannot_be_read_rightly(tmp_path, fill, message):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        fill(file)
+    with pytest.raises(DmvfError, match=message):
+        dmvf.read_views(tmp_path / "a.h5")
+
+
+def test_hdf5_that_another_program_is_writing(tmp_path, monkeypatch):
+    monkeypatch.delenv("HDF5_USE_FILE_LOCKING", raising=False)
+    path = save(tmp_path / "a.h5", x=DENSE)
+    code = "import h5py, sys; file = h5py.File(sys.argv[1], 'a'); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-c", code, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        with pytest.raises(InputError, match="open for writing"):
+            dmvf.read_views(path)
+    assert_reads(path, DENSE, False)
 
 
 def test_a_mat_file_becomes_a_group_with_its_labels(tmp_path):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -7,8 +8,8 @@ import pytest
 from scipy import sparse
 from scipy.io import savemat
 
-from dmvf.errors import InputError, MissingPathError
-from dmvf.readers import read_views
+from dmvf.errors import BudgetError, InputError, MissingPathError
+from dmvf.readers import convert, matlab, read_views
 
 A = np.arange(24.0).reshape(6, 4)
 B = np.arange(18.0).reshape(6, 3) % 4
@@ -57,10 +58,13 @@ def write_hdf5(path, variables):
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
 
 
-@pytest.fixture(params=[write_classic, write_hdf5])
-def save(request, tmp_path):
+@pytest.fixture(params=["classic", "7.3", "7.3 streamed"])
+def save(request, tmp_path, monkeypatch):
+    if request.param == "7.3 streamed":
+        monkeypatch.setattr(matlab, "fits", lambda *_: False)
+
     def save(**variables):
-        request.param(tmp_path / "views.mat", variables)
+        (write_classic if request.param == "classic" else write_hdf5)(tmp_path / "views.mat", variables)
         return tmp_path / "views.mat"
 
     return save
@@ -76,14 +80,16 @@ def assert_read(result, expected_views, expected_labels):
 LAYOUTS = {
     "cell": ({"X": [A, B], "y": Y[:, None]}, [A, B], Y),
     "samples in columns": ({"X": [A.T, B.T], "y": Y}, [A, B], Y),
-    "no labels": ({"X": [A.T, B.T]}, [A, B], None),
+    "no labels": ({"X": [A, B]}, [A, B], None),
+    "a column of labels for each view": ({"X": [A, B], "y": np.c_[Y, Y]}, [A, B], Y),
+    "a row of labels for each view": ({"a": A.T, "b": B.T, "y": np.array([Y, Y])}, [A, B], Y),
     "labels for each view": ({"X": [A, B], "y": [Y, Y]}, [A, B], Y),
     "labels twice": ({"X": [A, B], "y": Y, "gt": Y}, [A, B], Y),
     "sparse labels": ({"X": [A, B], "y": sparse.csc_array(Y[:, None])}, [A, B], Y),
     "text labels": ({"X": [A, B], "y": ["é", "bc"] * 3}, [A, B], np.array(["é", "bc"] * 3)),
     "one variable a view": ({"x10": B, "x2": A, "y": Y}, [A, B], Y),
     "labels settle equal shapes": ({"X": [A.T, A.T], "y": Y}, [A, A], Y),
-    "square view follows the others": ({"X": [SQUARE.T, B.T]}, [SQUARE, B], None),
+    "square view follows the others": ({"X": [SQUARE.T, B.T], "y": Y}, [SQUARE, B], Y),
     "views stored different ways": ({"X": [A, B.T], "y": Y}, [A, B], Y),
     "view of one feature": ({"X": [A, B[:, :1]], "y": Y}, [A, B[:, :1]], Y),
     "sparse view of zeros": ({"X": [A, sparse.csc_array((6, 2))]}, [A, np.zeros((6, 2))], None),
@@ -117,6 +123,8 @@ def test_format_4(tmp_path):
 
 AMBIGUOUS = {
     "equal shapes": ({"X": [A.T, A.T]}, {"samples": "columns"}, [A, A], None),
+    "only columns agree": ({"X": [A.T, B.T]}, {"samples": "columns"}, [A, B], None),
+    "a value for each column": ({"X": [A.T, B.T], "nm": A[:, 0]}, {"samples": "columns"}, [A, B], A[:, 0]),
     "square": ({"X": SQUARE, "y": Y}, {"samples": "rows"}, [SQUARE], Y),
     "two cells": ({"X": [A, B], "Z": [B, A]}, {"views": "Z"}, [B, A], None),
     "cell and matrix": ({"X": [A, B], "Z": SQUARE}, {"views": ["Z", "X"]}, [SQUARE, A, B], None),
@@ -143,6 +151,8 @@ def test_ambiguity_names_the_variables_and_the_option_that_settles_it(save, vari
         ({"X": A * 1j}, {}, "no views"),
         ({"X": [A, "text"]}, {}, "X is not a real matrix"),
         ({"X": [A, B[:5]]}, {}, "do not agree"),
+        ({"X": [A, A[:5]]}, {}, "only in their columns.*--samples"),
+        ({"X": [A, B], "y": np.c_[Y, Y[::-1]]}, {"views": "X", "labels": "y"}, "y is not a vector"),
         ({"X": [A, B.T]}, {}, "do not agree"),
         ({"X": [A, B]}, {"samples": "columns"}, "do not agree"),
         ({"X": [A, B], "y": Y[:5]}, {"labels": "y"}, "5 labels do not agree"),
@@ -163,6 +173,28 @@ def test_stale_bytes_after_the_variables(tmp_path):
     path.write_bytes(path.read_bytes() + b"left from a longer file")
     with pytest.warns(UserWarning, match="last 23 bytes"):
         assert_read(read_views(path), [A, B], Y)
+
+
+def test_a_view_with_a_damaged_tag_is_not_left_out(tmp_path):
+    write_classic(path := tmp_path / "views.mat", {"a": A})
+    end = path.stat().st_size
+    write_classic(path, {"a": A, "b": B})
+    content = path.read_bytes()
+    path.write_bytes(content[:end] + b"\0" + content[end + 1 :])
+    with pytest.raises(InputError, match="may hold a view"):
+        read_views(path, samples="rows")
+
+
+def test_a_budget_too_small_is_refused_with_one_that_works(tmp_path):
+    wide = np.zeros((6, 10**6))
+    wide[:, -1] = Y
+    write_classic(tmp_path / "old.mat", {"X": [wide], "y": Y})
+    write_hdf5(tmp_path / "new.mat", {"X": [wide], "y": Y})
+    with pytest.raises(BudgetError, match=r"-v7\.3") as error:
+        convert(tmp_path / "old.mat", tmp_path / "old.zarr", max_memory="450MB")
+    for name, budget in ("old", re.search(r"[\d.]+ [MG]B", str(error.value))[0]), ("new", "450MB"):
+        (view,) = convert(tmp_path / f"{name}.mat", tmp_path / f"{name}.zarr", max_memory=budget)
+        assert np.array_equal(view, wide)
 
 
 @pytest.mark.parametrize("length", [0, 60, 131, 200, -1])
