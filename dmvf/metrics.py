@@ -2,6 +2,7 @@
 
 Labels are numbers or text, as a list, or as a vector or n × 1 column of NumPy, pandas, Dask or Zarr.
 Labelings beyond `MAX_DISTINCT_LABELS` or `MAX_TABLE_CELLS` are refused: they are almost always IDs.
+Two Series are matched by their index.
 """
 
 from collections.abc import Hashable
@@ -15,6 +16,7 @@ from scipy.optimize import linear_sum_assignment
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 from dmvf.kernels.ranking import count_ahead
+from dmvf.storage.frames import in_order_of, require_same_axes, rows_of
 
 MAX_DISTINCT_LABELS = 100_000
 MAX_TABLE_CELLS = 16_000_000  # classes × clusters; 128 MB of counts
@@ -56,6 +58,7 @@ def ndcg(scores: Any, relevance: Any) -> float:
     users by falling score, and ties go to the lower index. The discount is `1 / log2(max(rank, 2))`,
     which is not scikit-learn's. An item without relevant users scores 0 and counts in the mean.
     """
+    require_same_axes({"scores": scores, "relevance": relevance})
     scores, shape = _sliceable(scores, "scores")
     relevance, relevance_shape = _sliceable(relevance, "relevance")
     if len(shape) != 2 or shape != relevance_shape:
@@ -159,6 +162,7 @@ def _count_pairs(group_sizes: np.ndarray) -> int:
 
 def _contingency_table(true_labels: Any, labels: Any) -> np.ndarray:
     """Count the samples of each class (row) in each cluster (column)."""
+    true_labels = in_order_of([rows_of(labels, "labels")], true_labels, "true_labels")
     classes, clusters = _Labeling(true_labels, "true_labels"), _Labeling(labels, "labels")
     if classes.length != clusters.length:
         raise InputError(

@@ -21,7 +21,7 @@ from dmvf.algorithms.parameters import (
     require_number,
 )
 from dmvf.algorithms.progress import Progress
-from dmvf.engine.arguments import is_lazy, is_named, name_views
+from dmvf.engine.arguments import is_lazy, is_named, name_views, spread_modalities
 from dmvf.engine.engine import Engine, Rows, as_dask
 from dmvf.engine.resources import find_resources
 from dmvf.engine.signals import exit_on_sigterm
@@ -45,6 +45,7 @@ class Estimator(Parameters):
         "view_names_",
         "view_widths_",
         "feature_names_",
+        "readings_",
     )
 
     _PREPROCESSING: ClassVar[tuple[str | None, ...]] = (None,)
@@ -96,8 +97,9 @@ class Estimator(Parameters):
         model = cls(**{name: tuple(v) if isinstance(v, list) else v for name, v in parameters.items()})
         model._fit_parameters, model._lazy = parameters, record["lazy"]
         model._per_sample = {name: arrays[name] if model._lazy else arrays[name][:] for name in record["per_sample"]}
+        results = {"readings_": [None] * len(record["results"]["view_widths_"]), **record["results"]}
         for name in cls._SAVED:
-            setattr(model, name, _put_arrays_back(record["results"][name], arrays))
+            setattr(model, name, _put_arrays_back(results[name], arrays))
         return model
 
     @property
@@ -179,9 +181,10 @@ class Estimator(Parameters):
     def _record_fit(self, views: Any, opened: Sequence[Matrix], lazy: bool, **per_sample: Any) -> None:
         """`opened` are the views as `Engine.open` returned them. `per_sample` are results with a row a sample."""
         self.feature_names_ = [None if matrix.column_ids is None else matrix.column_ids[:] for matrix in opened]
+        self.readings_ = [matrix.reading for matrix in opened]
         if (row_ids := row_ids_of(opened)) is not None:
             per_sample["row_ids_"] = detach_ids(row_ids, self.work_dir)
-        self.view_names_ = [str(name) for name in views] if is_named(views) else None
+        self.view_names_ = names_of(views)
         self.view_widths_ = [matrix.shape[1] for matrix in opened]
         self._fit_parameters, self._lazy = self._plain_parameters(), lazy
         self._per_sample = {name: rows if lazy else rows[:] for name, rows in per_sample.items()}
@@ -193,14 +196,14 @@ class Estimator(Parameters):
     def _open_new(self, engine: Engine, views: Any, noun: str) -> list[Matrix]:
         """Open new samples' views, in the order of the fit, and check their columns."""
         self._require_fitted()
-        if is_named(views) and self.view_names_ is not None:
+        if is_named(views := spread_modalities(views)) and self.view_names_ is not None:
             given = {str(name): view for name, view in views.items()}
             if sorted(given) != sorted(self.view_names_):
                 raise InputError(
                     f"The model was fitted on the views {self.view_names_}, not {list(given)}. Pass those."
                 )
             views = {name: given[name] for name in self.view_names_}
-        matrices = engine.open(name_views(views, noun))
+        matrices = engine.open(name_views(views, noun), list(zip(self.feature_names_, self.readings_, strict=True)))
         if len(matrices) != len(self.view_widths_):
             raise InputError(
                 f"The model was fitted on {len(self.view_widths_)} views, and {len(matrices)} were given. "
@@ -236,6 +239,10 @@ class Estimator(Parameters):
         if not isinstance(parameters.get("init", ""), str):
             parameters["init"] = None
         return {name: _plain(value) for name, value in parameters.items() if name not in LOCATIONS}
+
+
+def names_of(views: Any) -> list[str] | None:
+    return [str(name) for name in views] if is_named(views := spread_modalities(views)) else None
 
 
 def finish(rows: Rows, matrices: Sequence[Matrix]) -> Any:

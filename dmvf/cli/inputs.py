@@ -23,13 +23,19 @@ READING: dict[str, dict[str, Any]] = {
     "text": _columns("a column of text, whose words become features"),
     "categories": _columns("a column of categories, each of which becomes a feature"),
     "category_separator": {"metavar": "MARK", "help": "what stands between categories in one cell (default: |)"},
+    "numbers": _columns("a column of numbers that is a feature, though it looks like IDs or totals"),
+    "dates": {"action": "store_true", "default": None, "help": "read ISO dates and times as seconds since 1970"},
     "ignore": _columns("a column to leave out"),
-    "delimiter": {"metavar": "MARK", "help": "what stands between cells: a character, or tab (default: found)"},
+    "delimiter": {"metavar": "MARK", "help": "what stands between cells: tab, or characters (default: found)"},
     "decimal": {"metavar": "MARK", "help": "the decimal mark, a point or a comma (default: found)"},
     "thousands": {"metavar": "MARK", "help": "the mark between thousands (default: none)"},
     "header": {"action": argparse.BooleanOptionalAction, "help": "whether a header names the columns, if unclear"},
     "skip_rows": {"type": int, "metavar": "N", "help": "the lines above the table (default: found)"},
-    "encoding": {"metavar": "NAME", "help": "the encoding of text files (default: UTF-8)"},
+    "quotes": {"action": argparse.BooleanOptionalAction, "help": "whether quotes enclose cells, if unclear"},
+    "encoding": {"metavar": "NAME", "help": "the encoding of text files (default: UTF-8, UTF-16 or Windows-1252)"},
+    "sheet": {"metavar": "NAME", "help": "the sheet of a workbook that has several"},
+    "totals": {"choices": ["drop", "keep"], "help": "what becomes of a row or column of totals (default: an error)"},
+    "empty_rows": {"choices": ["drop", "keep"], "help": "whether empty rows without IDs are samples, if unclear"},
     "samples": {"choices": ["rows", "columns"], "help": "where the samples are (default: rows, or found in .mat)"},
     "views": {"action": "append", "metavar": "NAME", "help": "a variable or dataset to read, if unclear; may repeat"},
     "labels": {"metavar": "NAME", "help": "the variable or column that holds known labels, or none"},
@@ -61,7 +67,7 @@ def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 @contextmanager
-def open_inputs(arguments: argparse.Namespace, *groups: Sequence[str], model: Any = None) -> Iterator[list[list[Any]]]:
+def open_inputs(arguments: argparse.Namespace, *groups: Sequence[Any], model: Any = None) -> Iterator[list[list[Any]]]:
     """Yield the views in each group of paths, all about the same samples. A file may hold several views.
 
     `model` is the fitted model that the first group is new data for, if any. A last group that is the
@@ -72,5 +78,7 @@ def open_inputs(arguments: argparse.Namespace, *groups: Sequence[str], model: An
     settings = {"work_dir": beside_output(arguments), **reading_options(arguments)}
     if len(groups) > 1 and list(groups[-1]) == [getattr(arguments, "graph", None)]:
         groups, settings["graph"] = groups[:-1], arguments.graph
+    if labels := getattr(arguments, "labels", None):
+        settings["label_file"] = labels
     with open_files(*groups, like=model, **settings) as opened:
         yield opened

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dmvf.algorithms.estimator import names_of
 from dmvf.algorithms.iteration import Stopping
 from dmvf.algorithms.parameters import draw_seed, require_choice, require_integer
 from dmvf.algorithms.progress import Progress
@@ -22,6 +23,7 @@ from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.plan import Plan
 from dmvf.errors import InputError
 from dmvf.storage.files import Location
+from dmvf.storage.frames import in_order_of
 from dmvf.storage.matrices import Matrix
 
 MAX_CLUSTERS = 100_000
@@ -116,7 +118,8 @@ class DeepMVC(Clusters):
         with self._fitting() as (engine, progress):
             matrices, identities, labels = self._plan(engine, views, mask), {}, None
             if not isinstance(self.init, str):
-                labels, identities["init"] = starts.read_labels(engine, self.init, int(self.n_clusters))
+                given = in_order_of(matrices, self.init, "init")
+                labels, identities["init"] = starts.read_labels(engine, given, int(self.n_clusters))
             data = self._read(engine, matrices, mask is not None, progress)
             for name, census, matrix in zip(name_views(views, "view"), data.census, matrices, strict=False):
                 identities[name] = census.summary.identity(matrix.shape)
@@ -136,6 +139,11 @@ class DeepMVC(Clusters):
     def fit_predict(self, views: Any, y: Any = None, *, mask: Any = None) -> Any:
         """Fit, and return `labels_`."""
         return self.fit(views, mask=mask).labels_
+
+    def _engine(self) -> Engine:
+        engine = super()._engine()
+        engine.takes_missing_rows = True
+        return engine
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -176,7 +184,7 @@ class DeepMVC(Clusters):
             )
         start = self._start_name(), self._n_start_clusters(n_samples)
         needs = fit_needs(matrices, int(self.n_clusters), *start, self.preprocess is not None, dtype)
-        matrices += open_mask(engine, mask, matrices)
+        matrices += open_mask(engine, mask, matrices, names_of(views))
         engine.make_plan(matrices, dtype, needs)
         return matrices
 

@@ -12,11 +12,12 @@ from dmvf.algorithms.survey import Summary, check_values
 from dmvf.algorithms.weighting import Weighting, add_nonzero_counts
 from dmvf.engine.engine import Engine
 from dmvf.engine.views import Views
-from dmvf.errors import InputError
-from dmvf.kernels.blocks import Block, Csr, offsets_of, take, to_dense
+from dmvf.errors import InputError, listed
+from dmvf.kernels.blocks import Block, Csr, take, to_dense
 from dmvf.kernels.hashing import fingerprint
 from dmvf.kernels.weighting import to_sparse
 from dmvf.storage.matrices import Matrix
+from dmvf.storage.missing import cleared, missing_rows
 from dmvf.storage.pairing import require_same_ids
 
 _SPARSE_SHARE = 0.1
@@ -46,8 +47,8 @@ class Samples(Views):
         blocks, present = super().read(rows), self._read_mask(rows)
         empty = np.zeros_like(present)
         for view, (matrix, idf) in enumerate(zip(self.matrices, self.idf, strict=True)):
-            present[_rows_of_nan(blocks[view]), view] = False
-            blocks[view] = _clear(blocks[view], present[:, view])
+            present[missing_rows(blocks[view]), view] = False
+            blocks[view] = cleared(blocks[view], present[:, view])
             if check:
                 check_values(matrix.name, blocks[view], rows.start, non_negative=False)
             if idf is not None:
@@ -76,7 +77,9 @@ class Samples(Views):
         return np.ascontiguousarray(values != 0)
 
 
-def open_mask(engine: Engine, mask: Any, views: Sequence[Matrix]) -> list[Matrix]:
+def open_mask(
+    engine: Engine, mask: Any, views: Sequence[Matrix], view_names: Sequence[str] | None = None
+) -> list[Matrix]:
     """Return a list of the mask, or an empty one."""
     if mask is None:
         return []
@@ -87,6 +90,9 @@ def open_mask(engine: Engine, mask: Any, views: Sequence[Matrix]) -> list[Matrix
             f"{(len(views[0]), len(views))}."
         )
     require_same_ids([*views, *opened])
+    columns = [] if opened[0].column_ids is None else list(map(str, opened[0].column_ids[:]))
+    if view_names and columns != list(view_names) and sorted(columns) == sorted(view_names):
+        raise InputError(f"mask has the columns {listed(columns)}. Put them in the views' order: {listed(view_names)}.")
     return opened
 
 
@@ -160,26 +166,6 @@ def _count_block(
         census.add(present_rows(block, has))
         if with_digest and not has.all():
             census.summary.digest += fingerprint((~has[:, None]).astype(float), rows.start)
-
-
-def _rows_of_nan(block: Block) -> np.ndarray:
-    if isinstance(block, Csr):
-        full = np.flatnonzero(np.diff(block.indptr) == block.n_columns)
-        suspects = full[np.isnan(block.data[block.indptr[full]])]
-    else:
-        suspects = np.flatnonzero(np.isnan(block[:, 0]))
-    return suspects[np.isnan(to_dense(take(block, suspects))).all(axis=1)] if len(suspects) else suspects
-
-
-def _clear(block: Block, kept: np.ndarray) -> Block:
-    """Make zeros of the other rows, whatever they held."""
-    if kept.all():
-        return block
-    if not isinstance(block, Csr):
-        return np.where(kept[:, None], block, 0)
-    lengths = np.diff(block.indptr)
-    entries = np.repeat(kept, lengths)
-    return Csr(block.data[entries], block.indices[entries], offsets_of(lengths * kept), block.n_columns)
 
 
 def _require_counts(name: str, block: Csr, first_row: int) -> None:

@@ -20,12 +20,13 @@ from dmvf.engine.workers import check_workers, list_workers
 from dmvf.kernels.blocks import slices
 from dmvf.storage import files
 from dmvf.storage.chunks import ChunkedArray, rows_per_chunk
-from dmvf.storage.collections import as_dask_array, column_ids_of, is_dask
-from dmvf.storage.matrices import STREAM_BYTES, Matrix
+from dmvf.storage.collections import as_dask_array, is_dask
+from dmvf.storage.frames import index_frames, is_dask_frame
+from dmvf.storage.matrices import STREAM_BYTES, Matrix, SparseMatrix
 from dmvf.storage.opening import as_matrix
 from dmvf.storage.pairing import require_same_ids
 from dmvf.storage.scratch import Scratch
-from dmvf.storage.writing import blocks_of, store_blocks
+from dmvf.storage.writing import blocks_of, store_blocks, store_frame
 
 # One row for each sample, in memory or on scratch storage. Each is written once, by one pass.
 Rows = np.ndarray | ChunkedArray
@@ -35,6 +36,7 @@ class Engine:
     """Use as a context manager: `open` the inputs, `prepare` them, then run passes."""
 
     plan: Plan
+    takes_missing_rows = False
 
     def __init__(self, max_memory: str | int | None, n_jobs: int | None, work_dir: files.Location | None) -> None:
         self._client = active_client()
@@ -51,16 +53,15 @@ class Engine:
         if error_type is not None:
             self.scratch.remove()
 
-    def open(self, sources: Mapping[str, Any]) -> list[Matrix]:
-        """Open matrices about the same samples. Dask collections are computed once, to scratch storage."""
-        opened = {name: (as_dask_array if is_dask(x) else as_matrix)(x, name) for name, x in sources.items()}
+    def open(self, sources: Mapping[str, Any], fitted: Sequence[tuple[Any, Any]] = ()) -> list[Matrix]:
+        """Open matrices about the same samples. Dask collections are computed once, to scratch storage.
+
+        For new samples, `fitted` has each view's feature names and reading options.
+        """
+        opened = {name: self._open(name, x) for name, x in index_frames(sources, fitted).items()}
         require_same_rows({name if is_dask(x) else x.name: x.shape for name, x in opened.items()})
         require_same_ids([x for x in opened.values() if not is_dask(x)])
-        for name, x in opened.items():
-            if is_dask(x):
-                copy = self._copy(name, blocks_of(x, name, self._work_dir))
-                opened[name] = copy.with_ids(None, column_ids_of(sources[name]))
-        return list(opened.values())
+        return [self._copy(name, blocks_of(x, name, self._work_dir)) if is_dask(x) else x for name, x in opened.items()]
 
     def make_plan(self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs) -> Plan:
         self.plan = make_plan(matrices, dtype, needs, self.resources)
@@ -120,6 +121,19 @@ class Engine:
         """Run independent jobs on the driver, in threads unless the whole job is too small for them."""
         is_small = len(self.plan.spans) == 1
         return run_here(jobs, 1 if is_small else self.resources.driver_threads if self._client else self.plan.n_threads)
+
+    def _open(self, name: str, source: Any) -> Any:
+        if not is_dask_frame(source):
+            opened = (as_dask_array if is_dask(source) else as_matrix)(source, name)
+            if isinstance(opened, SparseMatrix):
+                opened.hides_missing = not self.takes_missing_rows
+            return opened
+        ids = Scratch(self._work_dir)
+        self._cleanup.callback(files.remove, url := self.scratch.new_folder())
+        matrix = store_frame(url, source, name, ids)
+        if matrix.row_ids is not None:  # The results are named after this engine has closed.
+            ids.tie(ids.url, matrix.row_ids)
+        return matrix
 
     def _run(self, work: Pass, spans: Sequence[slice]) -> Any:
         raise_if_stopped()

@@ -10,14 +10,18 @@ from dmvf.deepmvc.estimator import DeepMVC
 from dmvf.deepmvc.sketch import MAX_CLUSTERS
 from dmvf.errors import InputError
 from dmvf.metrics import clustering_scores
+from dmvf.storage.frames import in_order_of
 
 
 def evaluate_deepmvc(model: DeepMVC, views: Any, labels: Any, *, mask: Any = None) -> dict[str, Any]:
     """Fit a copy of `model`, and one from the k-means start as a baseline, and score both against `labels`.
 
-    Returns `n_samples`, `n_clusters` and, by method, the `scores` of `dmvf.metrics.clustering_scores`.
+    A Series of labels is matched with the views by ID. Returns `n_samples`, `n_clusters`
+    and, by method, the `scores` of `dmvf.metrics.clustering_scores`.
     """
-    n_samples = model.plan(views, mask=mask).n_rows
+    model._check_parameters()
+    with model._engine() as engine:
+        labels, n_samples = in_order_of(model._plan(engine, views, mask), labels, "labels"), engine.plan.n_rows
     # This refuses bad labels before any fit.
     scores = {"one cluster": clustering_scores(labels, np.broadcast_to(0, n_samples))}
     for name, changes in ("k-means start", {"init": "kmeans", "checkpoint": None}), ("DeepMVC", {}):

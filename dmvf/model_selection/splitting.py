@@ -7,8 +7,15 @@ import numpy as np
 
 from dmvf.algorithms.parameters import draw_seed, require_integer, require_number
 from dmvf.errors import InputError
+from dmvf.storage.frames import rows_of
 
 PARTS = ("train", "validation", "test")
+
+
+class Split(dict[str, np.ndarray]):
+    """Rows by part. If their times had IDs, it keeps those, so that other data's order can be checked."""
+
+    items_of_times: Any = None
 
 
 def split_items(
@@ -35,7 +42,9 @@ def split_items(
     if not n_earlier:
         cause = "" if times is None else ", since items of the same time stay together"
         raise InputError(f"No item is left for training{cause}. Lower test_size or validation_size.")
-    return {name: np.flatnonzero(parts == index) for index, name in enumerate(PARTS)}
+    split = Split({name: np.flatnonzero(parts == index) for index, name in enumerate(PARTS)})
+    split.items_of_times = rows_of(times, "the split's times")
+    return split
 
 
 def label_items(split: Mapping[str, Any] | None, n_items: int, needed: str) -> np.ndarray:
@@ -59,7 +68,7 @@ def label_items(split: Mapping[str, Any] | None, n_items: int, needed: str) -> n
 
 
 def _check(times: Any, n_items: int) -> np.ndarray:
-    times = np.asarray(times)
+    times = np.asarray(times.dt.tz_convert(None) if getattr(getattr(times, "dtype", None), "tz", None) else times)
     if times.shape not in [(n_items,), (n_items, 1)] or times.dtype.kind not in "iufM":
         raise InputError(
             f"times has shape {times.shape} and type {times.dtype}. Give one number or datetime64 for each of the "

@@ -12,15 +12,15 @@ from dmvf.algorithms.parameters import require_choice, require_dtype
 from dmvf.engine.arguments import require_same_rows
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import cast
-from dmvf.readers.aligning import UNMATCHED, align_columns, align_graph, align_rows
-from dmvf.readers.formats import File, Source, require_named_columns
+from dmvf.readers.aligning import UNMATCHED, align_columns, align_graph, align_labels, align_rows
+from dmvf.readers.formats import File, Fitted, Source, read_files, require_named_columns
 from dmvf.readers.options import Reading
 from dmvf.readers.roles import Vocabulary
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files, metadata
 from dmvf.storage.chunks import write_array
-from dmvf.storage.ids import id_blocks, row_ids_of, write_ids
+from dmvf.storage.ids import id_blocks, write_ids
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.opening import open_matrix
 from dmvf.storage.publishing import publish, reserve_output
@@ -44,7 +44,7 @@ def convert(
 
     Parameters
     ----------
-    source : path, URL, dict of "path" and that file's reading options, or a list of these
+    source : path, URL, data frame, AnnData or MuData; a dict of that "path" and its reading options; or a list of these
         One view gives a matrix. Several are aligned by ID, stored as one group and returned as a list.
     path : path or URL
     like : fitted model, optional
@@ -94,6 +94,7 @@ def open_files(
     *groups: Source | Sequence[Source],
     graph: Source | None = None,
     undirected: bool = False,
+    label_file: Source | None = None,
     like: Any = None,
     unmatched: str = "error",
     max_memory: str | int | None = None,
@@ -105,11 +106,14 @@ def open_files(
 
     The first group says which samples there are. A sparse view in a later one, such as interactions, may lack
     some. A `graph` between the samples comes as one more group; `undirected` adds the reverse of its edges.
+    A `label_file` is not read, but helps to find the IDs, and may hold columns that the options name.
     The other parameters are those of `convert`; `like` applies to the first group.
     """
     work = Workspace(max_memory, n_jobs, work_dir)
     with work:
-        read = _read(work, [_as_list(group) for group in groups], graph, like, unmatched, reading, undirected)
+        read = _read(
+            work, [_as_list(group) for group in groups], graph, like, unmatched, reading, undirected, label_file
+        )
         matrices = [[view.stored(work) for view in views] for views in read.groups]
     try:
         yield matrices
@@ -137,7 +141,8 @@ def read_views(source: Source | Sequence[Source], **options: Any) -> tuple[list[
 
 def check_files(sources: Sequence[Source]) -> None:
     """Refuse now the files whose names, options or first lines are wrong."""
-    require_named_columns([File(source, Reading()) for source in sources], Reading())
+    with Workspace(None, None, None) as work:
+        require_named_columns([File(work, source, Reading()) for source in sources], Reading())
 
 
 @dataclass(frozen=True)
@@ -158,33 +163,31 @@ def _read(
     unmatched: str,
     options: Mapping[str, Any],
     undirected: bool = False,
+    label_file: Source | None = None,
 ) -> _Read:
     require_choice("unmatched", unmatched, UNMATCHED)
     if not groups or not groups[0]:
         raise InputError("There is no file to read. Name at least one.")
     reading, features = Reading.of(options), [] if like is None else like.feature_names_
     vocabularies = [None if names is None else Vocabulary(names) for names in features]
-    opened = [[File(source, reading, vocabularies) for source in group] for group in groups]
-    edges = [] if graph is None else [File(graph, reading)]
-    require_named_columns([file for group in (*opened, edges) for file in group], reading)
+    fitted = list(map(Fitted, vocabularies, [] if like is None else like.readings_))
+    opened = [[File(work, source, reading, fitted) for source in group] for group in groups]
+    edges = [] if graph is None else [File(work, graph, reading)]
+    unread = [] if label_file is None else [File(work, label_file, reading, holds_labels=True)]
+    require_named_columns([file for group in (*opened, edges, unread) for file in group], reading)
 
-    views: list[View] = []
-    homes: list[int] = []
-    for home, group in enumerate(opened):
-        for file in group:
-            is_new_data = home == 0 and len(views) < len(vocabularies)
-            found, labels = file.read(work, vocabularies[len(views)] if is_new_data else None, expects_log=home > 0)
-            views, homes = views + found, homes + [home] * len(found)
+    read = read_files(work, [*opened, edges], fitted, unread)
+    views = [view for group in read[:-1] for found, _ in group for view in found]
+    homes = [home for home, group in enumerate(read[:-1]) for found, _ in group for _ in found]
+    first, labels = views[0], read[0][0][1] if sum(map(len, opened)) == 1 else None
     if homes.count(0) >= len(features):  # A mask may follow the views.
         for place, names in enumerate(features):
             views[place] = views[place] if names is None else align_columns(work, views[place], names)
-    may_lack = [view.is_log or (home > 0 and view.values.is_sparse) for view, home in zip(views, homes, strict=True)]
-    views = align_rows(work, views, may_lack, unmatched)
+    views = align_rows(work, views, [home == 0 for home in homes], unmatched)
     aligned = [[view for view, home in zip(views, homes, strict=True) if home == group] for group in range(len(opened))]
-    for file in edges:
-        graphs, _ = file.read(work, None, expects_log=True)
-        aligned.append([align_graph(work, view, row_ids_of(views), unmatched, undirected) for view in graphs])
-    return _Read(aligned, labels if sum(map(len, opened)) == 1 else None)
+    for graphs, _ in read[-1]:
+        aligned.append([align_graph(work, view, views, unmatched, undirected) for view in graphs])
+    return _Read(aligned, labels if labels is None else align_labels(labels, first, views[0]))
 
 
 def _write(work: Workspace, view: View, url: str, dtype: Any, overwrite: bool) -> Matrix:
@@ -192,5 +195,5 @@ def _write(work: Workspace, view: View, url: str, dtype: Any, overwrite: bool) -
         if dtype is not None or not work.hand_over(view.values, draft):
             blocks = blocks_of(view.blocks(work), view.name)
             write_blocks(draft, blocks if dtype is None else (cast(block, dtype) for block in blocks))
-        add_ids(draft, view.row_ids, view.column_ids)
+        add_ids(draft, view.row_ids, view.column_ids, view.reading)
     return open_matrix(url)

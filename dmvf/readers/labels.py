@@ -1,5 +1,8 @@
 """Known labels, numbers or text, in the order of the samples."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -7,62 +10,145 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dmvf.errors import InputError, listed
-from dmvf.readers.cells import looks_like_id
-from dmvf.readers.formats import File
+from dmvf.kernels.blocks import to_dense
+from dmvf.readers.aligning import no_match, same_ids, stage_distinct
+from dmvf.readers.formats import File, Source
+from dmvf.readers.identifiers import respelled, stage_ids, store_column
 from dmvf.readers.options import Reading
-from dmvf.readers.streams import decoding, plain_file
+from dmvf.readers.roles import blank_columns, id_candidates
+from dmvf.readers.streams import decoding, plain_file, suffix_of
 from dmvf.readers.tables import Table
 from dmvf.readers.workspace import Workspace
+from dmvf.storage.identifying import MISSING, find_id_columns, indexes_of, looks_like_number
+from dmvf.storage.ids import Ids, id_blocks
+from dmvf.storage.pairing import only_count
+
+# More are almost always IDs.
+_MAX_CLASSES = 100_000
 
 
-def read_labels(path: str, row_ids: Any = None, **options: Any) -> np.ndarray:
-    """Read a table's column of labels, a vector, or the labels beside a file's views, into memory.
+@dataclass(frozen=True)
+class Labels:
+    classes: Ids  # each sample's, as a number
+    n_classes: int
+
+
+@contextmanager
+def open_labels(source: Source, row_ids: Any = None, **options: Any) -> Iterator[Labels]:
+    """Yield a table's column of labels, a vector, or the labels beside a file's views, on scratch storage.
 
     If the file has IDs and the samples have `row_ids`, they are matched by ID. The options are those of `convert`.
     """
     work = Workspace.taking_from(options)
     options.pop("unmatched", None)
     with work:
-        file = File(path, Reading.of(options))
-        labels, ids = _read_table(file.table) if file.table else _read_array(work, file)
-    work.stores.remove()
-    if ids is None or row_ids is None:
-        return labels
-    known, wanted = (pa.array(np.asarray(values[:])).cast(pa.string()) for values in (ids, row_ids))
-    if len(known.unique()) < len(known):
-        raise InputError(f"{file.url} has an ID more than once. Give each sample one label.")
-    places = pc.index_in(wanted, known)
-    if places.null_count:
-        absent = wanted.filter(places.is_null())
-        raise InputError(f"{file.url} has no label for {len(absent):,} samples, such as {absent[0]}. Add them.")
-    return labels[places.to_numpy()]
+        file = File(work, source, Reading.of(options), holds_labels=True)
+        labels, ids = _read_table(work, file.table, row_ids) if file.table else _read_array(work, file)
+        names: dict[str, int] = {}
+        classes = work.store_ids(_numbered(labels, names, file.url))
+        if ids is not None and row_ids is not None and not same_ids(ids, row_ids):
+            classes = _in_order(work, classes, ids, row_ids, file.url)
+        found = _checked(work, classes, list(names), row_ids, file.url)
+    try:
+        yield found
+    finally:
+        work.stores.remove()
 
 
-def _read_table(table: Table) -> tuple[np.ndarray, np.ndarray | None]:
+def _read_table(work: Workspace, table: Table, row_ids: Any) -> tuple[Iterator[pa.Array], Ids | None]:
     reading = table.reading
-    others = [name for name in table.names if name != reading.labels and name not in reading.ignore]
-    id_names = [name for name in others if name in reading.row_id] or list(filter(looks_like_id, others))[:1]
-    free = [reading.labels] if reading.labels in table.names else [name for name in others if name not in id_names]
-    if len(free) != 1:
+    free = [name for name in table.names if name not in (*reading.ignore, *blank_columns(table))]
+    plain = [name for name in free if name not in indexes_of(free, table.index)]
+    name = reading.labels if reading.labels in table.names else plain[0] if len(plain) == 1 else None
+    columns = id_candidates(table, None, has_features=False)
+    columns = replace(columns, names=[other for other in columns.names if other != name])
+    (found,) = find_id_columns([columns], [] if row_ids is None else [("the samples", row_ids)])
+    id_name, may_only_count = found.column, found.may_only_count
+    if name is None and len(free := [n for n in plain if n != id_name and n not in found.spare]) != 1:
         raise InputError(
             f"{table.url} has the columns {listed(table.names)}. Name the one with the labels= (--label-name), "
             "or give a file of labels (--labels)."
         )
-    names = [str(free[0]), *id_names[:1]]
-    parts = [[batch.ids(name).to_numpy(zero_copy_only=False) for name in names] for batch in table.batches(names)]
-    labels, *ids = map(np.concatenate, zip(*parts, strict=True))
-    return labels, ids[0] if ids else None
+    wanted = [str(name or free[0]), *([] if id_name is None else [id_name])]
+
+    def column(name: str) -> Iterator[pa.Array]:
+        for batch in table.batches(wanted):
+            yield batch.keep(~batch.empty_rows(wanted[-1])).ids(name).cast(pa.string())
+
+    if id_name is None or row_ids is None:
+        return column(wanted[0]), None
+    staged = work.stage(_with_places(column(id_name)))
+    spelled = f"(SELECT n, {respelled(work, staged, 'id', f'Column {id_name!r} of {table.url}')} AS id FROM {staged})"
+    if empty := work.first(f"SELECT n FROM {spelled} WHERE id IS NULL"):
+        raise InputError(f"Row {empty[0] + 1:,} of {table.url} has no ID in column {id_name!r}. Fill it in.")
+    ids = store_column(work, spelled, "id")
+    return column(wanted[0]), None if may_only_count and table.index and _is_in_place(ids, row_ids) else ids
 
 
-def _read_array(work: Workspace, file: File) -> tuple[np.ndarray, Any]:
-    if file.url.lower().endswith(".npy"):  # It may hold text, which no matrix does.
+def _is_in_place(ids: Ids, row_ids: Any) -> bool:
+    """Dask records row numbers as an index. They are no IDs, unless the samples' are row numbers too."""
+    return only_count(ids) and (row_ids.dtype == object or len(ids) == len(row_ids) != ids[len(ids) - 1 :][0] + 1)
+
+
+def _read_array(work: Workspace, file: File) -> tuple[Iterator[pa.Array], Any]:
+    ids = None
+    if suffix_of(file.url) == ".npy":  # It may hold text, which no matrix does.
         with decoding(file.url):
-            labels, ids = np.load(plain_file(work, file.url), allow_pickle=False), None
+            try:
+                labels = np.load(plain_file(work, file.url), "r", allow_pickle=False)
+            except ValueError as error:
+                raise InputError(f"{file.url} is no plain NumPy array ({error}). Save numbers or text.") from error
     else:
-        views, labels = file.read(work, None, False)
-        ids = None if views[0].row_ids is None else views[0].row_ids[:]
+        views, labels = file.read_arrays(work)
+        ids = views[0].row_ids
         if labels is None and len(views) == 1 and views[0].values.shape[1] == 1:
-            labels = np.asarray(views[0].stored(work))
-    if labels is None or labels.shape[1:] not in [(), (1,)]:
+            return (_as_text(to_dense(block)) for block in views[0].stored(work).stream()), ids
+    if labels is None or not labels.shape or labels.shape[1:] not in [(), (1,)]:
         raise InputError(f"{file.url} holds no labels. Give a file of them (--labels), or their name (--label-name).")
-    return labels[:].ravel(), ids
+    return map(_as_text, id_blocks(labels.ravel() if len(labels.shape) > 1 else labels)), ids
+
+
+def _as_text(values: np.ndarray) -> pa.Array:
+    return pa.array(next(id_blocks(iter([values.ravel()])))).cast(pa.string())
+
+
+def _with_places(blocks: Iterable[pa.Array]) -> Iterator[pa.Table]:
+    top = 0
+    for block in blocks:
+        yield pa.table({"id": block, "n": top + np.arange(len(block))})
+        top += len(block)
+
+
+def _numbered(blocks: Iterable[pa.Array], names: dict[str, int], url: str) -> Iterator[np.ndarray]:
+    """Yield each label's place in `names`, which grows."""
+    for block in blocks:
+        encoded = pc.dictionary_encode(pc.replace_substring_regex(block.fill_null(""), r"^(-?\d+)\.0$", r"\1"))
+        places = np.array([names.setdefault(name, len(names)) for name in encoded.dictionary.to_pylist()], np.int64)
+        if len(names) > _MAX_CLASSES:
+            raise InputError(f"{url} has over {_MAX_CLASSES:,} different labels. Name another column (--label-name).")
+        yield places[encoded.indices.to_numpy()]
+
+
+def _in_order(work: Workspace, classes: Ids, ids: Ids, row_ids: Any, url: str) -> Ids:
+    known, wanted, numbers = stage_distinct(work, ids, url), stage_ids(work, row_ids), stage_ids(work, classes)
+    places = work.table(f"SELECT a.n, b.n AS place FROM {wanted} a JOIN {known} b USING (id)")
+    if not (n_found := work.first(f"SELECT count(*) FROM {places}")[0]):
+        raise no_match(url, ids, "the samples", row_ids)
+    if n_absent := len(row_ids) - n_found:
+        (absent,) = work.first(f"SELECT arg_min(id, n) FROM {wanted} ANTI JOIN {places} USING (n)")
+        raise InputError(f"{url} has no label for {n_absent:,} samples, such as {absent!r}. Add them.")
+    return store_column(work, f"(SELECT a.n, b.id FROM {places} a JOIN {numbers} b ON a.place = b.n)", "id")
+
+
+def _checked(work: Workspace, classes: Ids, names: list[str], row_ids: Any, url: str) -> Labels:
+    """`NA` is a missing label among numbers. Among text it may be a class."""
+    are_numbers = all(looks_like_number(name) or name.lower() in MISSING for name in names)
+    is_missing = np.array([name.lower() in MISSING if are_numbers else name in ("", "nan", "NaN") for name in names])
+    is_used, top = np.zeros(len(names), bool), 0
+    for block in id_blocks(classes):
+        if (missing := is_missing[block]).any():
+            row = top + int(missing.argmax())
+            sample = f"row {row + 1:,}" if row_ids is None else repr(str(np.asarray(row_ids[row : row + 1])[0]))
+            raise InputError(f"{url} has no label for {sample}: it is empty. Fill it in, or leave the sample out.")
+        is_used[block], top = True, top + len(block)
+    return Labels(classes, int(is_used.sum()))

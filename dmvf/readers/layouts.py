@@ -4,110 +4,112 @@ The libraries' sniffers take a ragged row for the end of a title and drop what i
 column of text. Here only what cannot be data is skipped, and a doubt is an error that names the option.
 """
 
-import csv
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from dmvf.errors import InputError
-from dmvf.readers.cells import MISSING, looks_like_id, looks_like_number
+from dmvf.readers.headers import PROBED_COLUMNS, has_header
 from dmvf.readers.options import Reading
+from dmvf.readers.records import Record, parse_records, ragged
+from dmvf.storage.identifying import holds_numbers, is_nameless, looks_like_id, looks_like_number
+from dmvf.storage.spelling import without_guard
 
 # Among equals the first wins: "1,5;2,5" also splits evenly at its commas.
-_DELIMITERS = "\t;,| "
-_PROBED_COLUMNS = 200
-Record = tuple[int, list[str]]  # the number of its first line, and its cells
+_DELIMITERS = ("\t", "::", ";", ",", "|", " ")
 
 
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
+    quotes: bool
     names: list[str]  # without a header, "1", "2", …
     has_header: bool
     first_line: int  # of the data
     decimal: str
-    sample: list[list[str]]
+    n_lines: int  # that were looked at
 
 
-def parse_records(lines: Iterable[str], delimiter: str, first_line: int, url: str) -> Iterator[Record]:
-    """Yield every record but blank lines."""
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
-    lines = map(str.strip, lines) if delimiter == " " else lines
-    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), first_line
-    try:
-        for cells in reader:
-            if len(cells) > 1 or (cells and cells[0].strip()):
-                yield start, cells
-            start = first_line + reader.line_num
-    except csv.Error as error:
-        raise InputError(
-            f"{url}, line {start}: a quoted cell does not end properly ({error}). "
-            'Close the quote, and write a quote inside a cell as "".'
-        ) from None
+@dataclass(frozen=True)
+class Expected:
+    """What is known of a table before it is opened."""
+
+    is_name: Callable[[str], bool]  # of a column, by the user's options or a model
+    holds_labels: bool = False
 
 
-def ragged(url: str, record: Record, names: Sequence[str]) -> InputError:
-    line, cells = record
-    place = (
-        f"column {names[len(cells)]!r} is missing" if len(cells) < len(names) else f"column {len(names) + 1} is extra"
-    )
-    return InputError(
-        f"{url}, line {line}: {place}; the row has {len(cells)} cells, and the table {len(names)} columns. "
-        "Correct the row, or say how to read the file with delimiter= (--delimiter) or skip_rows= (--skip-rows)."
-    )
-
-
-def find_layout(url: str, lines: list[str], reading: Reading, is_known: Callable[[str], bool]) -> Layout:
-    """`is_known` tells the names that the user or a model gave to columns."""
+def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected) -> Layout:
     skipped = reading.skip_rows or 0
-    splits = {mark: _records(lines[skipped:], mark, skipped + 1) for mark in reading.delimiter or _DELIMITERS}
-    delimiter = reading.delimiter or max(splits, key=lambda mark: _evenness(splits[mark], mark))
-    if not (records := splits[delimiter]):
-        list(parse_records(lines[skipped:], delimiter, skipped + 1, url))
-        raise InputError(f"{url} holds no rows. Check the file.")
+    delimiter, quotes, records = _split(url, lines[skipped:], skipped + 1, reading)
     width = _usual_width(records)
-    start = 0 if reading.skip_rows is not None else _find_start(records, width)
+    records, n_blank = _without_blank_columns(records, width)
+    width -= n_blank
+    is_from_r = _is_from_r([lines[line - 1] for line, _ in records[:2]], records, width)
+    start = 0 if reading.skip_rows is not None or is_from_r else _find_start(records, width)
     (line, first), rest = records[start], [cells for _, cells in records[start + 1 :] if len(cells) == width]
     first = [cell.strip() for cell in first]
-    if len(first) == width - 1 and not any(map(looks_like_number, first)) and _lacks_one_name(rest):
-        first = [*first, ""] if not any(cells[-1].strip() for cells in rest) else ["", *first]
+    if is_from_r or (len(first) == width - 1 and not any(map(looks_like_number, first)) and _has_row_names(rest)):
+        first = ["", *first]
     elif len(first) == width + 1 and not first[-1]:
         first.pop()
-    numbered = [str(number + 1) for number in range(width)]
-    has_header = _has_header(url, line, first, rest, is_known) if reading.header is None else reading.header
+    numbered, is_header = [str(number + 1) for number in range(width + n_blank)], reading.header
+    if is_header is None and not is_from_r:
+        is_numbered = any(name in numbered and name not in first for name in (*reading.row_id, *reading.column_id))
+        is_known = lambda name: expected.is_name(name) and not (name in numbered and name in reading.column_names)  # noqa: E731
+        is_header = not is_numbered and has_header(f"{url}, line {line}", first, rest, is_known, expected.holds_labels)
+    is_header = is_header is not False
     if len(first) != width:
         odd = next(record for record in records[start + 1 :] if len(record[1]) == width)
-        raise ragged(url, odd, first) if has_header else ragged(url, records[start], numbered)
+        raise ragged(url, odd, first) if is_header else ragged(url, records[start], numbered)
     for record in records[:start]:
-        if not has_header and not _is_title(record[1]):
+        if not is_header and not _is_title(record[1]):
             raise ragged(url, record, numbered)
     if start:
         warnings.warn(f"{url}: the table starts at line {line}; what is above was read as a title.", stacklevel=2)
-    names, sample = (first, rest) if has_header else (numbered, [first, *rest])
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{url}, line {line}: two columns are named {repeated[0]!r}. Give each a name of its own.")
-    first_line = line + has_header * (1 + sum(cell.count("\n") for cell in records[start][1]))
-    not_numbers = reading.column_names - set(reading.value)
-    places = [place for place, name in enumerate(names) if name not in not_numbers and not looks_like_id(name)]
-    columns = [[cells[place].strip() for cells in sample] for place in places[:_PROBED_COLUMNS]]
+    if is_header:
+        names = _distinct_names(f"{url}, line {line}", [*first, *[""] * n_blank], reading.header is True)
+        first_line, sample = line + 1 + sum(cell.count("\n") for cell in records[start][1]), rest
+    else:
+        names, first_line, sample = numbered, line if start else skipped + 1, [first, *rest]
+    not_numbers = reading.column_names - {*reading.value, *reading.numbers}
+    is_feature = lambda name: not (name in not_numbers or looks_like_id(name) or is_nameless(name))  # noqa: E731
+    places = [place for place, name in enumerate(names[: min(width, PROBED_COLUMNS)]) if is_feature(name)]
     decimal = reading.decimal or {".": ",", ",": "."}.get(reading.thousands or "")
-    return Layout(delimiter, names, has_header, first_line, decimal or _find_decimal(url, columns, delimiter), sample)
+    decimal = decimal or _find_decimal(url, [[cells[place].strip() for cells in sample] for place in places], delimiter)
+    return Layout(delimiter, quotes, names, is_header, first_line, decimal, len(lines))
 
 
-def holds_numbers(cells: Iterable[str]) -> bool:
-    """Go by the majority, so that one bad cell is reported as such."""
-    verdicts = [looks_like_number(cell) for cell in cells if cell.strip().lower() not in MISSING]
-    return 2 * sum(verdicts) >= len(verdicts)
+def _split(url: str, lines: list[str], first_line: int, reading: Reading) -> tuple[str, bool, list[Record]]:
+    """Return the delimiter, whether cells may be quoted, and the records that are not empty."""
 
+    def split_at(mark: str) -> tuple[str, bool, list[Record]]:
+        quotes = len(mark) == 1 if reading.quotes is None else reading.quotes
+        records: list[Record] = []
+        with suppress(InputError):  # The sample may end inside a quoted cell.
+            records.extend(parse_records(lines, mark, quotes, first_line, url))
+        return mark, quotes, [record for record in records if any(cell.strip() for cell in record[1])]
 
-def _records(lines: list[str], delimiter: str, first_line: int) -> list[Record]:
-    records: list[Record] = []
-    with suppress(InputError):  # The sample may end inside a quoted cell.
-        records.extend(parse_records(lines, delimiter, first_line, ""))
-    return records
+    def evenness(split: tuple[str, bool, list[Record]]) -> float:
+        """Count the records that split alike. A single column is read as if it had commas."""
+        mark, _, records = split
+        width = _usual_width(records)
+        alike = [record for record in records if len(record[1]) == width]
+        if width == 1 or 3 * len(alike) < len(records):
+            return 0.5 * (mark == ",")
+        is_prose = mark == " " and not holds_numbers(alike[-1][1]) and lines[alike[-1][0] - first_line][0] != '"'
+        return 0 if is_prose else len(alike)
+
+    marks = [reading.delimiter] if reading.delimiter else [m for m in _DELIMITERS if m == "," or m in "".join(lines)]
+    delimiter, quotes, records = max(map(split_at, marks), key=evenness)
+    if not records:
+        list(parse_records(lines, delimiter, quotes, first_line, url))
+        raise InputError(f"{url} holds no rows. Check the file.")
+    return delimiter, quotes, records
 
 
 def _usual_width(records: list[Record]) -> int:
@@ -116,13 +118,24 @@ def _usual_width(records: list[Record]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=1)
 
 
-def _evenness(records: list[Record], delimiter: str) -> float:
-    """Count the records that split alike. A single column is read as if it had commas."""
-    width = _usual_width(records)
-    alike = [cells for _, cells in records if len(cells) == width]
-    if width == 1 or (delimiter == " " and not holds_numbers(alike[-1])) or 3 * len(alike) < len(records):
-        return 0.5 * (delimiter == ",")
-    return len(alike)
+def _without_blank_columns(records: list[Record], width: int) -> tuple[list[Record], int]:
+    """Cut off, and count, the empty columns that delimiters at the ends of the rows make."""
+    used = width
+    while used > 1 and not any(len(cells) == width and cells[used - 1].strip() for _, cells in records):
+        used -= 1
+    return [(line, cells[:used] if len(cells) == width else cells) for line, cells in records], width - used
+
+
+def _is_from_r(lines: list[str], records: list[Record], width: int) -> bool:
+    """R quotes the names of the columns and of the rows, and leaves out a name for the latter."""
+    if [len(cells) for _, cells in records[:2]] != [width - 1, width] or any(line[0] != '"' for line in lines):
+        return False
+    return width > 2 or any(map(looks_like_number, records[1][1]))
+
+
+def _has_row_names(rows: list[list[str]]) -> bool:
+    names = [cells[0].strip() for cells in rows]
+    return bool(rows) and (not any(map(looks_like_number, names)) or names == [str(n + 1) for n in range(len(rows))])
 
 
 def _is_title(cells: list[str]) -> bool:
@@ -147,38 +160,22 @@ def _find_start(records: list[Record], width: int) -> int:
     return 0
 
 
-def _lacks_one_name(rows: list[list[str]]) -> bool:
-    """R leaves out the name of its row names, and some programs end only the rows with a delimiter."""
-    has_row_names = not any(looks_like_number(cells[0]) for cells in rows)
-    return bool(rows) and (has_row_names or not any(cells[-1].strip() for cells in rows))
-
-
-def _has_header(url: str, line: int, first: list[str], rest: list[list[str]], is_known: Callable[[str], bool]) -> bool:
-    words = [cell for cell in first if not looks_like_number(cell)]
-    if any(cell and (is_known(cell) or looks_like_id(cell)) for cell in words):
-        return True
-    columns = list(zip(first[:_PROBED_COLUMNS], *rest, strict=False))
-    numeric = [column for column in columns if holds_numbers(column[1:])]
-    tops = [column[0] for column in numeric if column[0].lower() not in MISSING]
-    n_numbers = sum(map(looks_like_number, tops))
-    if tops and not n_numbers:
-        return True
-    # Pandas numbers unnamed columns from 0, and years make names too.
-    counts = len(tops) > 1 and all(map(str.isdecimal, tops))
-    counts = counts and list(map(int, tops)) == list(range(int(tops[0]), int(tops[0]) + len(tops)))
-    has_fractions = any(re.search("[.,]", cell) for column in numeric for cell in column[1:])
-    if counts and not first[0]:
-        return True
-    if (tops or (numeric and not rest)) and n_numbers == len(tops):
-        is_whole = all(map(str.isdecimal, tops)) and len(tops) > 2
-        stands_out = is_whole and len(rest) > 4 and all(re.search("[.,]", c) for column in numeric for c in column[1:])
-        if not (stands_out or (counts and (tops[0] == "0" or has_fractions or (words and len(tops) > 2)))):
-            return False
-    shown = ", ".join(first[:6])
-    raise InputError(
-        f"{url}, line {line} ({shown}{', …' * (len(first) > 6)}) could be a header or a row. "
-        "Say header=True (--header) or header=False (--no-header), or skip it with skip_rows= (--skip-rows)."
-    )
+def _distinct_names(where: str, cells: list[str], may_repeat: bool) -> list[str]:
+    """Name nameless columns, and repeated names, as pandas does."""
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for place, cell in enumerate(without_guard(pa.array(cells, pa.string())).to_pylist()):
+        name = cell if cell or not place else f"Unnamed: {place}"
+        while name in names:
+            if not may_repeat:
+                raise InputError(
+                    f"{where}: two columns are named {cell!r}. Give each a name of its own, or say header=True "
+                    f"(--header), which names the second {cell + '.1'!r}."
+                )
+            repeats[cell] += 1
+            name = f"{cell}.{repeats[cell]}"
+        names[name] = None
+    return list(names)
 
 
 def _find_decimal(url: str, columns: list[list[str]], delimiter: str) -> str:

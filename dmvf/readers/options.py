@@ -1,15 +1,14 @@
 """What a user may say about a file. Nothing is needed where the file speaks for itself."""
 
-import codecs
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from dmvf.algorithms.parameters import require_choice, require_integer, require_number
 from dmvf.errors import InputError, suggest
 
-_COLUMN_OPTIONS = ("row_id", "column_id", "value", "text", "categories", "ignore")
+_COLUMN_OPTIONS = ("row_id", "column_id", "value", "text", "categories", "numbers", "ignore")
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,20 @@ class Reading:
     count: bool = False
     text: Sequence[str] = ()
     categories: Sequence[str] = ()
-    category_separator: str = "|"
+    category_separator: str | None = None
+    numbers: Sequence[str] = ()
+    dates: bool = False
     ignore: Sequence[str] = ()
     delimiter: str | None = None
     decimal: str | None = None
     thousands: str | None = None
     header: bool | None = None
     skip_rows: int | None = None
-    encoding: str = "utf-8-sig"
+    quotes: bool | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    totals: Literal["drop", "keep"] | None = None
+    empty_rows: Literal["drop", "keep"] | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Reading":
@@ -59,19 +64,35 @@ class Reading:
     def but(self, options: Mapping[str, Any]) -> "Reading":
         return Reading.of({**vars(self), **options})
 
+    def after(self, fitted: Mapping[str, Any] | None, columns: Collection[str] = ()) -> "Reading":
+        """Add how a model's own file was read, where the user says nothing else and this file has the `columns`."""
+        added: dict[str, Any] = {}
+        for name, value in (fitted or {}).items():
+            if name in (*_COLUMN_OPTIONS, "labels"):
+                named = [c for c in value if c in columns and c not in self.column_names and c != self.labels]
+                is_settled = name not in ("numbers", "ignore", "labels") and set(getattr(self, name)) & set(columns)
+                option = "ignore" if name == "labels" else name
+                added[option] = [*added.get(option, getattr(self, option)), *([] if is_settled else named)]
+            elif getattr(self, name) == getattr(Reading, name):
+                added[name] = value
+        return self.but(added)
+
     def _check(self) -> None:
         require_choice("samples", self.samples, [None, "rows", "columns"])
         require_choice("decimal", self.decimal, [None, ".", ","])
         require_choice("thousands", self.thousands, [None, *(mark for mark in ".,' " if mark != self.decimal)])
-        if not isinstance(self.header, bool | None):
-            raise InputError(f"header is {self.header!r}. It must be True or False.")
+        for name in ("totals", "empty_rows"):
+            require_choice(name, getattr(self, name), [None, "drop", "keep"])
+        for name in ("header", "quotes", "dates"):
+            if not isinstance(getattr(self, name), bool | None):
+                raise InputError(f"{name} is {getattr(self, name)!r}. It must be True or False.")
         if self.min_value is not None:
             require_number("min_value", self.min_value, -math.inf)
         require_integer("skip_rows", self.skip_rows or 0, 0)
         require_integer("count_from", self.count_from or 0, 0)
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
-            raise InputError(f"delimiter is {self.delimiter!r}. Give one character, or tab.")
+        if self.delimiter is not None and (not self.delimiter or set(self.delimiter) & set('"\r\n')):
+            raise InputError(f"delimiter is {self.delimiter!r}. Give what stands between the cells, or tab.")
         try:
-            codecs.lookup(self.encoding)
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise InputError(f"encoding is {self.encoding!r}. Give one such as utf-8, utf-16 or cp1252.") from None

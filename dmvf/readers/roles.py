@@ -1,33 +1,45 @@
 """Decide what each column of a table is for."""
 
-import re
-import warnings
-from collections.abc import Sequence
+import bisect
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dmvf.errors import InputError, listed
-from dmvf.readers.cells import is_list, is_number, is_text, looks_like_id
-from dmvf.readers.layouts import holds_numbers
+from dmvf.readers.cells import DATE, is_list, is_number, is_text
 from dmvf.readers.tables import Table
+from dmvf.storage.identifying import (
+    MISSING,
+    Columns,
+    Found,
+    holds_numbers,
+    holds_whole_numbers,
+    indexes_of,
+    is_nameless,
+    looks_like_id,
+    probed,
+)
 
 # A feature's name is its column's, one of these, and a word, a category or a place in a list.
 WORD, CATEGORY, PLACE = ":", "=", "["
 _AS_LOG = "For a log, name its row_id= (--row-id) and its column_id= (--column-id)"
+_ROWS_TO_TELL_A_LOG = 20
 
 
 class Vocabulary:
     """The features of a fitted view, which also tell how to read new items' columns."""
 
     def __init__(self, names: np.ndarray) -> None:
-        self.names = names.astype(str).astype(object)
-        self._whole = set(self.names)
-        marks = re.compile(f"[{re.escape(WORD + CATEGORY + PLACE)}]")
-        self._prefixes = {name[: found.end()] for name in self.names for found in marks.finditer(name)}
+        self.names = names if names.dtype == object else names.astype(str).astype(object)
+        self._sorted = sorted(self.names)
 
     def has(self, column: str, mark: str = "") -> bool:
-        return column + mark in (self._prefixes if mark else self._whole)
+        following = "".join(self._sorted[(place := bisect.bisect_left(self._sorted, column + mark)) : place + 1])
+        return following.startswith(column + mark) if mark else bool(column) and following == column
 
     def uses(self, column: str) -> bool:
         return any(self.has(column, mark) for mark in ("", WORD, CATEGORY, PLACE))
@@ -43,89 +55,130 @@ class LogRoles:
 @dataclass(frozen=True)
 class WideRoles:
     row_id: str | None
+    may_only_count: bool  # whether `row_id` is an index without a name
     labels: str | None
     numbers: list[str]
+    dates: list[str]  # among the numbers
     words: dict[str, str]  # WORD or CATEGORY, by column
-    blank: list[str]  # the nameless column that a delimiter at the end of each line makes
+    blank: list[str]
 
 
-def find_roles(table: Table, vocabulary: Vocabulary | None, expects_log: bool) -> LogRoles | WideRoles:
+def is_log(table: Table) -> bool:
+    return _named(table, "column_id") is not None
+
+
+def blank_columns(table: Table) -> list[str]:
+    """Return the nameless, empty columns that spreadsheets and delimiters at the ends of the lines make."""
+    blank = []
+    for name in reversed(table.names[1:]) if not table.has_header else filter(is_nameless, table.names):
+        if not any(table.sample.head(name)) and table.sample.noun == "line":
+            blank.append(name)
+        elif not table.has_header:
+            break
+    return blank
+
+
+def id_candidates(table: Table, vocabulary: Vocabulary | None, has_features: bool = True) -> Columns:
+    """Describe a table with a row for each sample to `find_id_columns`."""
+    reading, given = table.reading, _named(table, "row_id")
+    taken = {reading.labels, *reading.column_names, *blank_columns(table)} - {given}
+    names = [name for name in table.names if name not in taken and not (vocabulary and vocabulary.uses(name))]
+    if reading.dates:
+        names = [name for name in names if not _holds_dates(table, name) and len(table.names) > 1]
+    return Columns(table.url, names, table.sample.head, table.scan_ids, given, table.index, has_features)
+
+
+def log_roles(table: Table, id_names: Collection[str | None]) -> LogRoles:
+    """`id_names` are the columns that name the samples in the other tables."""
     reading = table.reading
     row_id, column_id, value = (_named(table, option) for option in ("row_id", "column_id", "value"))
-    last = table.names[-1]
-    is_blank = last == "" or (not table.has_header and not any(text.strip() for text in _sample(table, last)))
-    blank = [last] if is_blank and len(table.names) > 1 else []
-    taken = {row_id, column_id, reading.labels, *reading.ignore, *blank}
+    assert column_id is not None
+    taken = {row_id, column_id, reading.labels, *reading.ignore, *blank_columns(table)}
+    spare = list(filter(is_nameless, indexes_of(table.names, table.index)))
+    free = [name for name in table.names if name not in taken and name not in spare]
+    if row_id is None:
+        others = [name for name in free if name != value]
+        found = [n for n in others if n in id_names] or [n for n in others if n in table.index]
+        row_id = found[0] if len(found := found or list(filter(looks_like_id, others))) == 1 else None
+    if row_id in (None, column_id):
+        raise InputError(f"{table.url} is a log. Name its other ID, from {listed(free)}, in row_id= (--row-id).")
+    free = [name for name in free if name != row_id and name not in table.index]
+    if value is None and (reading.min_value is not None or (free and not reading.count)):
+        raise InputError(
+            f"{table.url} is a log with the further columns {listed(free) or 'none'}. Name the one that holds "
+            "the value= (--value), or let each row count as 1 with count=True (--count)."
+        )
+    return LogRoles(str(row_id), column_id, value)
+
+
+def wide_roles(table: Table, ids: Found, vocabulary: Vocabulary | None, expects_log: bool) -> WideRoles:
+    reading, blank = table.reading, blank_columns(table)
+    taken = {ids.column, *ids.spare, reading.labels, *reading.ignore, *blank}
     free = [name for name in table.names if name not in taken]
-    if column_id is not None:
-        if row_id in (None, column_id):
-            raise InputError(f"{table.url} is a log. Name its other ID, from {listed(free)}, in row_id= (--row-id).")
-        if value is None and (reading.min_value is not None or (free and not reading.count)):
-            raise InputError(
-                f"{table.url} is a log with the further columns {listed(free) or 'none'}. Name the one that holds "
-                "the value= (--value), or let each row count as 1 with count=True (--count)."
-            )
-        return LogRoles(row_id, column_id, value)
     words = {name: WORD for name in free if name in reading.text or (vocabulary and vocabulary.has(name, WORD))}
     words |= {n: CATEGORY for n in free if n in reading.categories or (vocabulary and vocabulary.has(n, CATEGORY))}
     numbers = [name for name in free if name not in words]
-    if row_id is None:
-        row_id = _find_row_id(table, [name for name in numbers if not (vocabulary and vocabulary.uses(name))])
-        numbers = [name for name in numbers if name != row_id]
-    if expects_log and row_id is None and 2 <= len(numbers) + len(words) <= 4:
-        raise InputError(f"{table.url} has the columns {listed(table.names)}. {_AS_LOG}.")
-    if odd := [name for name in numbers if not _holds_numbers(table, name)]:
+    dates = [name for name in numbers if reading.dates and _holds_dates(table, name)]
+    may_be_log = vocabulary is None and not reading.numbers and 2 <= len(free) <= 4
+    is_unnamed = ids.column is None or ids.may_only_count
+    if may_be_log and ((expects_log and ids.column is None) or (is_unnamed and _looks_like_log(table, free))):
         raise InputError(
-            f"{table.sample.where(0, odd[0])}: {_sample(table, odd[0])[0][:80]!r} is not a number. Name "
-            f"{listed(odd)} in text= (--text), categories= (--categories), row_id= (--row-id) or ignore= (--ignore). "
-            f"{_AS_LOG}."
+            f"{table.url} has the columns {listed(table.names)}, and could be a log. {_AS_LOG}. "
+            f"If it has a row for each sample, name {free[0]!r} in numbers= (--numbers)."
+        )
+    if odd := [name for name in probed(numbers) if name not in dates and not _holds_numbers(table, name)]:
+        row, text = next(((n, t) for n, t in enumerate(table.sample.head(odd[0])) if not holds_numbers([t])), (0, ""))
+        raise InputError(
+            f"{table.sample.where(row, odd[0])}: {text[:80]!r} is not a number"
+            + (", or a date such as 2024-12-31. Write it as one." if reading.dates else ".")
+            + f" Name {listed(odd)} in text= (--text), categories= (--categories), row_id= (--row-id) or ignore= "
+            f"(--ignore). {_AS_LOG}."
         )
     if not numbers and not words:
         raise InputError(f"{table.url} has no column of features, only {listed(table.names)}. {_AS_LOG}.")
-    if row_id is None and vocabulary is None and numbers[:1] == table.names[:1]:
-        _warn_of_ids(table, numbers)
-    return WideRoles(row_id, reading.labels if reading.labels in table.names else None, numbers, words, blank)
+    labels = str(reading.labels) if reading.labels in table.names else None
+    return WideRoles(ids.column, ids.may_only_count, labels, numbers, dates, words, blank)
+
+
+def note_reading(table: Table, roles: LogRoles | WideRoles, totals: Sequence[str] = ()) -> dict[str, Any]:
+    """Return the options by which a model will read new files like this one."""
+    reading = table.reading
+    noted: Mapping[str, Any] = {
+        "row_id": [roles.row_id] if roles.row_id and not is_nameless(roles.row_id) else None,
+        "ignore": [name for name in (*reading.ignore, reading.labels, *totals) if name in table.names],
+        "category_separator": reading.category_separator,
+        "dates": reading.dates,
+    }
+    if isinstance(roles, LogRoles):
+        log = {"column_id": [roles.column_id], "value": [roles.value] if roles.value else None}
+        noted = {**noted, **log, "count": reading.count, "min_value": reading.min_value}
+    return {name: value for name, value in noted.items() if value is not None and value is not False and value != []}
 
 
 def _named(table: Table, option: str) -> str | None:
-    found = [name for name in table.names if name in getattr(table.reading, option)]
-    if len(found) > 1:
+    found = [name for name in getattr(table.reading, option) if name in table.names]
+    if len(set(found)) > 1:
         raise InputError(f"{option}= names both {listed(found)} of {table.url}. Convert that file on its own first.")
     return found[0] if found else None
-
-
-def _sample(table: Table, name: str) -> list[str]:
-    return ["" if cell is None else str(cell) for cell in table.sample.columns[name].to_pylist()]
 
 
 def _holds_numbers(table: Table, name: str) -> bool:
     column = table.sample.columns[name]
     if is_text(column):
-        return holds_numbers(_sample(table, name)[:25]) or holds_numbers(_sample(table, name))
+        return holds_numbers((cells := table.sample.head(name))[:25]) or holds_numbers(cells)
     return is_number(column.type.value_type if is_list(column) else column.type)
 
 
-def _find_row_id(table: Table, candidates: Sequence[str]) -> str | None:
-    """Take the one column that is named like an ID, or else a first column of distinct codes."""
-    named = [name for name in candidates if looks_like_id(name)]
-    if len(named) > 1:
-        raise InputError(
-            f"Any of {listed(named)} could name the rows of {table.url}. {_AS_LOG}; "
-            "for a table with a row a sample, only its row_id=."
-        )
-    if named or not candidates or candidates[0] != table.names[0]:
-        return named[0] if named else None
-    cells = [cell.strip() for cell in _sample(table, candidates[0]) if cell.strip()]
-    is_code = not _holds_numbers(table, candidates[0]) or any(re.fullmatch(r"0\d+", cell) for cell in cells)
-    return candidates[0] if is_code and len(set(cells)) == len(cells) else None
+def _holds_dates(table: Table, name: str) -> bool:
+    kind, cells = table.sample.columns[name].type, (c for c in table.sample.head(name) if c.lower() not in MISSING)
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or DATE.fullmatch(next(cells, "")) is not None
 
 
-def _warn_of_ids(table: Table, numbers: Sequence[str]) -> None:
-    """Whole numbers can be features, so these signs are not enough to refuse a table."""
-    columns = [_sample(table, name) for name in numbers[:2]]
-    is_whole = [all(cell.strip().isdecimal() for cell in cells) for cells in columns]
-    if len(table.sample) > 4 and is_whole[0] and (np.diff(np.array(columns[0], float)) > 0).all():
-        message = f"Column {numbers[0]!r} of {table.url} is read as a feature. If it is the row_id= (--row-id), say so."
-        warnings.warn(message, stacklevel=2)
-    elif len(table.names) <= 4 and is_whole == [True, True] and len(set(columns[0])) < len(table.sample):
-        warnings.warn(f"{table.url} is read with a row for each sample. {_AS_LOG}.", stacklevel=2)
+def _looks_like_log(table: Table, names: Sequence[str]) -> bool:
+    """Tell two columns of whole numbers in which the first repeats, but no pair does."""
+    first, second = (table.sample.head(name) for name in names[:2])
+    if len(first) < _ROWS_TO_TELL_A_LOG or not holds_whole_numbers([*first, *second]):
+        return False
+    n_rows, n_runs = len(first), 1 + sum(a != b for a, b in itertools.pairwise(first))
+    is_keyed = len(set(first)) < n_rows and len(set(zip(first, second, strict=True))) >= 0.98 * n_rows
+    return is_keyed and (not table.has_header or n_runs == len(set(first)) or len(set(second)) < 0.9 * n_rows)

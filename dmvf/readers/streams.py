@@ -1,6 +1,8 @@
 """Users' files as streams of bytes or text, local or remote, compressed or not."""
 
+import codecs
 import io
+import itertools
 import lzma
 import os
 import re
@@ -9,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import IO, Any
 
 import fsspec
@@ -19,6 +22,7 @@ from dmvf.readers.workspace import Workspace
 from dmvf.storage import files
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
+_PROBED_MB = 64
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
 
 
@@ -60,15 +64,36 @@ def open_bytes(url: str) -> Iterator[Any]:
 
 
 @contextmanager
-def open_text(url: str, encoding: str) -> Iterator[IO[str]]:
+def open_text(url: str, encoding: str | None) -> Iterator[IO[str]]:
+    encoding = encoding or find_encoding(url)
     try:
         with decoding(url), open_bytes(url) as file:
-            yield io.TextIOWrapper(file, encoding)
+            yield io.TextIOWrapper(file, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
     except UnicodeError as error:
-        raise InputError(
-            f"{url} is not text in {encoding.removesuffix('-sig')} ({error}). "
-            "Name its encoding= (--encoding), such as cp1252 or utf-16."
-        ) from None
+        raise _not_text(url, f"{encoding} ({error})") from None
+
+
+def find_encoding(url: str) -> str:
+    with decoding(url), open_bytes(url) as file:
+        try:
+            # What is valid as UTF-8 is never guessed at, since a guess could garble it.
+            for _ in itertools.islice(codecs.iterdecode(iter(partial(file.read, 1 << 20), b""), "utf-8"), _PROBED_MB):
+                pass
+        except UnicodeDecodeError as error:
+            import charset_normalizer
+
+            found = charset_normalizer.from_bytes(error.object, cp_isolation=["utf_16", "utf_32", "cp1252"]).best()
+            if found is None:
+                raise _not_text(url, "UTF-8, UTF-16 or Windows-1252") from None
+            return found.encoding
+    return "utf-8"
+
+
+def _not_text(url: str, encodings: str) -> InputError:
+    return InputError(
+        f"{url} is not text in {encodings}. Name its encoding= (--encoding), such as cp1250 or shift_jis, "
+        "or give it the ending of its format."
+    )
 
 
 def plain_file(work: Workspace, url: str) -> str:

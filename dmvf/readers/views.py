@@ -12,7 +12,7 @@ from dmvf.kernels.blocks import Csr, slices, to_dense
 from dmvf.readers.sorting import Part, require_sortable, sorted_blocks, summable
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.ids import Ids
-from dmvf.storage.matrices import MAX_COLUMNS, STREAM_BYTES, Matrix
+from dmvf.storage.matrices import MAX_COLUMNS, STREAM_BYTES, Matrix, to_scipy
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,29 @@ class Entries:
 
 
 @dataclass(frozen=True)
+class EmptyRows:
+    """Rows of mere delimiters in a table without IDs: a spreadsheet's padding, or samples that the table lacks."""
+
+    places: np.ndarray
+    has_gaps: bool  # whether other rows have missing cells
+
+    def doubt(self, name: str) -> InputError:
+        return InputError(
+            f"Row {self.places[0] + 1:,} of {name} is empty, and without IDs it could be padding or a sample that "
+            "has no values. Say which with empty_rows= (--empty-rows): drop or keep."
+        )
+
+
+@dataclass(frozen=True)
 class View:
     name: str
     values: Matrix | Entries
     row_ids: Ids | None = None
     column_ids: Ids | None = None
     is_log: bool = False  # A log names only the samples that have entries.
+    has_default_index: bool = False  # as for `Matrix`, and so is `reading`
+    reading: dict[str, Any] | None = None
+    empty_rows: EmptyRows | None = None
 
     def blocks(self, work: Workspace) -> Any:
         """Return the values in a form that `write_matrix` takes."""
@@ -47,7 +64,18 @@ class View:
         is_ready = isinstance(values, Matrix) and (values.in_memory or values.urls)
         matrix = values if is_ready and isinstance(values, Matrix) else work.store(self.blocks(work), self.name)
         matrix.name = self.name
-        return matrix.with_ids(self.row_ids, self.column_ids)
+        return matrix.with_ids(self.row_ids, self.column_ids).with_reading(self.reading)
+
+    def without_rows(self, work: Workspace, places: np.ndarray) -> "View":
+        """Leave out rows of a view that has no IDs yet."""
+
+        def blocks(matrix: Matrix) -> Iterator[Any]:
+            top = 0
+            for block in matrix.stream():
+                yield to_scipy(block)[np.flatnonzero(~np.isin(top + np.arange(len(block)), places))]
+                top += len(block)
+
+        return replace(self, values=work.store(blocks(self.stored(work)), self.name), empty_rows=None)
 
     def entries(self, work: Workspace) -> Entries:
         if isinstance(self.values, Entries):

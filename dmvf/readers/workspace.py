@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from dmvf.engine.plan import format_size
 from dmvf.engine.resources import find_resources
 from dmvf.errors import BudgetError, StorageError
 from dmvf.storage import files
@@ -25,6 +26,7 @@ from dmvf.storage.writing import blocks_of, store_blocks
 
 # Python, its libraries and the batches in flight. DuckDB also uses memory that it does not count.
 _OWN_BYTES, _DATABASE_SHARE = 400 * 10**6, 0.65
+_ALWAYS_BYTES = 30 * 10**6
 _BYTES_PER_THREAD = 128 * 10**6
 _ROWS_PER_BATCH = 1 << 19
 _ROWS_PER_GROUP = 1 << 17
@@ -37,6 +39,8 @@ class Workspace:
 
     def __init__(self, max_memory: str | int | None, n_jobs: int | None, work_dir: files.Location | None) -> None:
         resources = find_resources(max_memory, n_jobs, [])
+        self._budget = resources.driver_memory
+        self._n_objects = itertools.count(1)
         self.spare_bytes = int((resources.driver_memory - _OWN_BYTES) * _DATABASE_SHARE)
         self.n_threads = max(min(resources.driver_threads, self.spare_bytes // _BYTES_PER_THREAD), 1)
         self.stores = Scratch(work_dir)
@@ -72,6 +76,19 @@ class Workspace:
             if isinstance(error, duckdb.IOException):
                 raise StorageError(f"Sorting failed ({reason}). Give it a work_dir (--work-dir) with room.") from error
 
+    def require(self, n_bytes: int, cause: str, mend: str) -> None:
+        """Refuse to hold what the budget has no room for."""
+        if n_bytes > max(self.spare_bytes, _ALWAYS_BYTES):
+            needed = format_size(_OWN_BYTES + 1.01 * n_bytes / _DATABASE_SHARE)
+            raise BudgetError(
+                f"max_memory is {format_size(self._budget)}, but this job needs {needed}: {cause}. "
+                f"{mend}, or raise max_memory (--max-memory)."
+            )
+
+    def name_object(self, source: Any) -> str:
+        """Name an input that has no path."""
+        return f"{type(source).__name__} {next(self._n_objects)}"
+
     def new_file(self) -> str:
         """Name a local file that lasts until the conversion ends."""
         return f"{self._spill.new_folder()}/data"
@@ -93,7 +110,7 @@ class Workspace:
 
     @contextmanager
     def staging(self) -> Iterator[tuple[str, Any]]:
-        """Yield the name of a relation, and a function that appends an Arrow table to it. It needs at least one."""
+        """Yield the name of a relation, and a function that appends an Arrow table to it, and so makes it."""
         name, path = next(self._names), self.new_file()
         writers: list[pyarrow.parquet.ParquetWriter] = []
 
@@ -106,7 +123,8 @@ class Workspace:
 
         with ExitStack() as stack:
             yield name, append
-        self.attach([path], name)
+        if writers:
+            self.attach([path], name)
 
     def attach(self, paths: Sequence[str], name: str | None = None) -> str:
         """Return the name of a relation that reads local Parquet files in place."""

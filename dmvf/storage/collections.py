@@ -10,13 +10,9 @@ import numpy as np
 import scipy.sparse
 
 from dmvf.errors import InputError
-from dmvf.storage.frames import frame_ids
-from dmvf.storage.ids import Ids
+from dmvf.storage.frames import BATCH_BYTES
 from dmvf.storage.matrices import require_matrix
 from dmvf.storage.opening import as_matrix
-
-# The most that is computed at once, unless one chunk is larger.
-BATCH_BYTES = 32 << 20
 
 
 def is_dask(source: Any) -> bool:
@@ -29,15 +25,11 @@ def as_dask_array(source: Any, name: str) -> Any:
 
     if not hasattr(type(source), "shape"):
         raise InputError(f"{name} is a Dask {type(source).__name__}. Make it a Dask array, or compute it.")
-    array = source.to_dask_array(lengths=True) if hasattr(source, "to_dask_array") else asarray(source)
+    array = source.to_dask_array() if hasattr(source, "to_dask_array") else asarray(source)
     if math.isnan(array.size):
         array = array.copy().compute_chunk_sizes()
     require_matrix(name, array.shape, array.dtype)
     return array
-
-
-def column_ids_of(source: Any) -> Ids | None:
-    return frame_ids(source.columns) if hasattr(source, "to_dask_array") else None
 
 
 def strips_of(array: Any) -> list[Any]:

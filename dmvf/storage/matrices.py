@@ -16,6 +16,7 @@ from dmvf.kernels.checks import is_canonical
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.foreign import ForeignArray
 from dmvf.storage.ids import Ids
+from dmvf.storage.missing import cleared, missing_rows
 
 Array = np.ndarray | ChunkedArray | ForeignArray
 MAX_COLUMNS = 2**31 - 1
@@ -144,6 +145,8 @@ class MappedMatrix(DenseMatrix):
 
 class SparseMatrix(Matrix):
     is_sparse = True
+    # For a method that takes no missing rows, a sample that the view lacks has no features.
+    hides_missing = False
 
     def __init__(self, name: str, shape: tuple[int, ...], data: Array, indices: Array, indptr: Array) -> None:
         super().__init__(name, shape, (data, indices, indptr))
@@ -152,7 +155,13 @@ class SparseMatrix(Matrix):
             raise self._invalid(f"its {len(self)} rows do not match the lengths or types of its three arrays")
         self._counts: dict[int, np.ndarray] = {}
 
-    def read(self, rows: slice) -> Csr:
+    def read(self, rows: slice) -> Block:
+        block = self._read_valid(rows)
+        if self.hides_missing and len(missing := missing_rows(block)):
+            return cleared(block, ~np.isin(np.arange(len(block)), missing))
+        return block
+
+    def _read_valid(self, rows: slice) -> Csr:
         offsets = self._offsets(rows)
         entries = slice(int(offsets[0]), int(offsets[-1]))
         data, indices, indptr = self.arrays[0][entries], self.arrays[1][entries], offsets - offsets[0]
@@ -181,7 +190,9 @@ class SparseMatrix(Matrix):
         return self._counts[block_rows] * (itemsize + self.arrays[1].dtype.itemsize) + 8 * block_rows
 
     def loaded(self) -> Matrix:
-        return SparseMatrix(self.name, self.shape, *(array[:] for array in self.arrays))
+        loaded = SparseMatrix(self.name, self.shape, *(array[:] for array in self.arrays))
+        loaded.hides_missing = self.hides_missing
+        return loaded
 
     def _offsets(self, rows: slice) -> np.ndarray:
         offsets = self.arrays[2][rows.start : rows.stop + 1].astype(np.int64)

@@ -6,50 +6,73 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import slices
 from dmvf.storage.ids import Ids, id_blocks
-from dmvf.storage.matrices import Matrix
 
-_IDS_PER_READ = 1 << 16
+_IN_PYTHON = "Put the rows in the same order, as with frame.loc[other.index], or let dmvf.open_files do so."
 
 
 def first_difference(left: Ids, right: Ids) -> tuple[int, str, str] | None:
     """Return the first place where equally long IDs differ as text, and the two IDs."""
-    for rows in slices(len(left), _IDS_PER_READ):
-        ours, theirs = left[rows], right[rows]
-        differs = ours != theirs if ours.dtype == theirs.dtype else ours.astype(str) != theirs.astype(str)
-        if differs.any():
-            place = int(np.argmax(differs))
-            return rows.start + place, str(ours[place]), str(theirs[place])
+    blocks, others, waiting, top = id_blocks(left), id_blocks(right), np.zeros(0, np.int64), 0
+    for block in blocks:
+        while len(block):
+            waiting = waiting if len(waiting) else next(others)
+            count = min(len(block), len(waiting))
+            if (differs := _differ(block[:count], waiting[:count])).any():
+                place = int(np.argmax(differs))
+                return top + place, str(block[place]), str(waiting[place])
+            block, waiting, top = block[count:], waiting[count:], top + count
     return None
+
+
+def _differ(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    if ours.dtype == theirs.dtype:
+        return ours != theirs
+    numbers, texts = (theirs, ours) if ours.dtype == object else (ours, theirs)
+    digits = numbers.astype(str).astype(object)
+    return (digits != texts) & (digits + ".0" != texts)
 
 
 def match_ids(ids: Ids, wanted: np.ndarray) -> np.ndarray:
     """Return the first row of each wanted ID, or −1."""
     import pyarrow.compute
 
-    keys, rows, start = pyarrow.array(wanted).cast(pyarrow.string()), np.full(len(wanted), -1), 0
+    keys, rows, start = pyarrow.array(wanted).cast(pyarrow.large_string()), np.full(len(wanted), -1), 0
     for block in id_blocks(ids):
-        places = pyarrow.compute.index_in(keys, pyarrow.array(block).cast(pyarrow.string())).fill_null(-1).to_numpy()
+        places = pyarrow.compute.index_in(keys, pyarrow.array(block).cast(keys.type)).fill_null(-1).to_numpy()
         rows = np.where((rows < 0) & (places >= 0), start + places.astype(np.int64), rows)
         start += len(block)
     return rows
 
 
-def require_same_ids(matrices: Sequence[Matrix]) -> None:
-    """Rows are paired by position, so refuse matrices whose IDs say that they are in another order."""
+def require_same_ids(matrices: Sequence[Any], mend: str = _IN_PYTHON) -> None:
+    """Rows are paired by position, so refuse inputs whose IDs say that they are in another order.
+
+    Each input has a `name`, `row_ids` and `has_default_index`, and as many rows as the others.
+    """
     named = [(matrix.name, matrix.row_ids) for matrix in matrices if matrix.row_ids is not None]
     plain = next((matrix for matrix in matrices if matrix.has_default_index), None)
-    if plain is not None and any(_is_shuffled_count(ids) for _, ids in named):
-        named.insert(0, (plain.name, np.arange(len(plain))))
+    if plain is not None and any(_are_row_numbers(ids) for _, ids in named):
+        named.insert(0, (plain.name, np.arange(len(named[0][1]))))
     for name, ids in named[1:]:
         if difference := first_difference(named[0][1], ids):
             row, expected, found = difference
-            raise InputError(
-                f"Row {row} is {expected!r} in {named[0][0]}, but {found!r} in {name}. "
-                "Put the rows in the same order, as with frame.loc[other.index]."
-            )
+            raise InputError(f"Row {row} is {expected!r} in {named[0][0]}, but {found!r} in {name}. {mend}")
 
 
-def _is_shuffled_count(ids: Any) -> bool:
-    return isinstance(ids, np.ndarray) and ids.dtype != object and (ids.min(), ids.max()) == (0, len(ids) - 1)
+def only_count(ids: Ids) -> bool:
+    """Tell an index that counts from 0, perhaps afresh in each part of a table. It names nothing."""
+    last = -1
+    for block in id_blocks(ids):
+        if block.dtype == object or not ((np.diff(block, prepend=last) == 1) | (block == 0)).all():
+            return False
+        last = block[-1]
+    return True
+
+
+def _are_row_numbers(ids: Ids) -> bool:
+    """In any order."""
+    if ids.dtype == object:
+        return False
+    ends = np.array([(block.min(), block.max()) for block in id_blocks(ids)])
+    return (ends.min(), ends.max()) == (0, len(ids) - 1)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,19 @@ from dmvf.storage.chunks import ArrayWriter
 from dmvf.storage.collections import (
     as_dask_array,
     bands_of,
-    column_ids_of,
     is_dask,
     join_columns,
     strips_of,
     verify_own_sources,
 )
-from dmvf.storage.ids import id_blocks, write_ids
+from dmvf.storage.frames import column_names, frame_values, index_frames, is_dask_frame, partitions_of, reading_of
+from dmvf.storage.ids import Ids, id_blocks, write_ids
 from dmvf.storage.matrices import STREAM_BYTES, Matrix
 from dmvf.storage.opening import ID_PARTS, as_matrix, open_matrix
+from dmvf.storage.pairing import only_count
 from dmvf.storage.publishing import publish
 from dmvf.storage.scratch import Scratch
+from dmvf.storage.spelling import as_ids
 
 
 def write_matrix(
@@ -41,26 +44,51 @@ def write_matrix(
     overwrite : bool
         Replace a Zarr store at `path`, once the new one is whole.
     """
-    with publish(path, overwrite) as url:
-        if _is_whole(matrix):
-            matrix = as_matrix(matrix, "the matrix")
-            row_ids = matrix.row_ids if row_ids is None else row_ids
-            column_ids = matrix.column_ids if column_ids is None else column_ids
-        elif column_ids is None:
-            column_ids = column_ids_of(matrix)
-        write_blocks(url, blocks_of(matrix, "the matrix", url.rpartition("/")[0]))
-        add_ids(url, row_ids, column_ids)
+    name = "the matrix"
+    with publish(path, overwrite) as url, ExitStack() as stack:
+        source, own = matrix if row_ids is not None else index_frames({name: matrix})[name], None
+        if is_dask_frame(source):
+            stack.callback((scratch := Scratch(url.rpartition("/")[0])).remove)
+            own = store_frame(url, source, name, scratch)
+        else:
+            own = as_matrix(source, name) if _is_whole(source) else None
+            write_blocks(url, blocks_of(source if own is None else own, name, url.rpartition("/")[0]))
+        if own is not None:
+            row_ids = own.row_ids if row_ids is None else row_ids
+            column_ids = own.column_ids if column_ids is None else column_ids
+        add_ids(url, row_ids, column_ids, None if own is None else own.reading)
     return open_matrix(path)
 
 
-def add_ids(url: str, row_ids: Any, column_ids: Any) -> None:
-    """Name the rows and columns of a matrix that is not published yet."""
+def add_ids(url: str, row_ids: Any, column_ids: Any, reading: dict[str, Any] | None = None) -> None:
+    """Name the rows and columns of a matrix that is not published yet, and note how its file was read."""
     ids = {part: given for part, given in zip(ID_PARTS, (row_ids, column_ids), strict=True) if given is not None}
     for part, given in ids.items():
         write_ids(f"{url}/{part}", id_blocks(given))
     node, record = metadata.read_part(url)
-    metadata.write(url, node, {**record, "ids": list(ids)})
+    metadata.write(url, node, {**record, "ids": list(ids), **({"reading": reading} if reading else {})})
     as_matrix(url, "the matrix")  # Checks the number of IDs.
+
+
+def store_frame(url: str, frame: Any, name: str, scratch: Scratch) -> Matrix:
+    """Write a Dask frame's values at `url`, and its IDs to `scratch`.
+
+    Both come from one computation, since another might give the rows in another order.
+    """
+    parts: list[Ids] = []
+
+    def blocks() -> Iterator[Any]:
+        for part in filter(len, partitions_of(frame)):
+            parts.append(write_ids(scratch.new_folder(), id_blocks(as_ids(part.index))))
+            yield frame_values(part, name)
+        if not parts:
+            raise InputError(f"{name} is empty: it has no rows.")
+
+    matrix = store_blocks(url, blocks_of(blocks(), name), name)
+    ids = write_ids(scratch.new_folder(), itertools.chain.from_iterable(map(id_blocks, parts)))
+    counts = frame.index.name is None and only_count(ids)
+    matrix.has_default_index = counts
+    return matrix.with_ids(None if counts else ids, column_names(frame)).with_reading(reading_of(frame))
 
 
 def blocks_of(source: Any, name: str, work_dir: files.Location | None = None) -> Iterator[Block]:

@@ -9,18 +9,9 @@ import pytest
 import dmvf
 from dmvf.errors import BudgetError, InputError
 from dmvf.kernels.numbering import Numbering
-from dmvf.readers import open_files, sorting, tables, workspace
+from dmvf.readers import delimited, open_files, sorting, workspace
 
 LOG = {"row_id": "item", "column_id": "user"}
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(name, text):
-        (tmp_path / name).write_text(text)
-        return tmp_path / name
-
-    return write
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +41,7 @@ def test_a_shuffled_log_is_the_summed_pivot_table(tmp_path, ending, spell):
 
 @pytest.mark.parametrize("late", ["007", "-0", "0x7", "seven", "9" * 20])
 def test_one_late_id_makes_a_column_of_integers_text(write, tmp_path, monkeypatch, late):
-    monkeypatch.setattr(tables, "_characters_per_batch", lambda _: 1)
+    monkeypatch.setattr(delimited, "_CHARACTERS_PER_BATCH", 1)
     path = write("log.csv", f"item,user\n7,10\n0,2\n{late},2\n7,2\n")
     matrix = dmvf.convert(path, tmp_path / "out.zarr", **LOG)
     assert dict(zip(*contents(matrix), strict=True)) == {"7": [1, 1], "0": [1, 0], late: [1, 0]}
@@ -99,19 +90,28 @@ def test_a_log_without_a_header(write):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("v,b,", "line 3, column 'stars': there is no value"), ("v,b,x", "line 3, column 'stars'"), (",b,1", "line 3")],
+    [("v,b,", "line 3, column 'stars': there is no value"), ("v,b,x", "line 3, column 'stars'")],
 )
 def test_bad_rows(write, row, message):
     with pytest.raises(InputError, match=message):
         dmvf.read_views(write("log.csv", f"user,item,stars\nu,a,5\n{row}\n"), value="stars", **LOG)
 
 
-@pytest.mark.parametrize("column", ["user", "item", "stars"])
-def test_a_null_in_parquet_is_found(tmp_path, column):
-    log = {"user": [1, 2], "item": [3, 4], "stars": [5.0, 6.0], column: [1, None]}
-    pd.DataFrame(log).convert_dtypes().to_parquet(tmp_path / "log.parquet")
-    with pytest.raises(InputError, match=f"row 2, column '{column}'"):
+def test_a_null_value_in_parquet_is_found(tmp_path):
+    pd.DataFrame({"user": [1, 2], "item": [3, 4], "stars": [5.0, None]}).to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(InputError, match="row 2, column 'stars'"):
         dmvf.read_views(tmp_path / "log.parquet", value="stars", **LOG)
+
+
+@pytest.mark.parametrize("form", ["parquet", "", "NA", "NULL", r"\N"])
+@pytest.mark.parametrize("column", ["user", "item"])
+def test_an_anonymous_click_is_left_out(tmp_path, column, form):
+    log = pd.DataFrame({"user": [1, 2, 2], "item": [12345678901, 4, 4]})
+    log[column] = log[column].where([True, True, False])  # That makes the IDs floats.
+    log.to_parquet(path := tmp_path / "log") if form == "parquet" else log.to_csv(path := tmp_path / "log", na_rep=form)
+    with pytest.warns(UserWarning, match="1 rows lack an ID"):
+        matrix = dmvf.convert(path, tmp_path / "out.zarr", **LOG)
+    assert (contents(matrix), matrix.column_ids[:].tolist()) == (([4, 12345678901], [[0, 1], [1, 0]]), [1, 2])
 
 
 def test_a_budget_too_small_to_sort_in(write):
@@ -164,9 +164,9 @@ def test_a_later_table_of_one_column_is_no_log(write):
 
 
 def test_logs_alone_have_every_sample_that_any_names(write):
-    paths = [write("a.csv", "item,user\n10,u\n2,u\n"), write("b.csv", "item,user\n3,v\n")]
+    paths = [write("a.csv", "item,user\n10,u\n2,u\n"), write("b.csv", "item,user\n3,v\n2,v\n")]
     with open_files(paths, **LOG) as ((a, b),):
-        assert (contents(a), contents(b)) == (([2, 3, 10], [[1], [0], [1]]), ([2, 3, 10], [[0], [1], [0]]))
+        assert (contents(a), contents(b)) == (([2, 3, 10], [[1], [0], [1]]), ([2, 3, 10], [[1], [1], [0]]))
 
 
 def test_a_log_is_never_paired_by_position(write, tmp_path):

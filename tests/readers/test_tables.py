@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import dmvf
 from dmvf.errors import InputError
-from dmvf.readers import tables
+from dmvf.readers import columnar, delimited
 
 VALUES = np.array([[1.5, -20.25, 3], [4.125, 5, 6e-3], [7.5, 8.75, 900]])
 ROWS = "1.5,-20.25,3\n4.125,5,0.006\n7.5,8.75,900\n"
@@ -33,9 +33,9 @@ def convert(tmp_path):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(tables, "_CHARACTERS_PER_BATCH", 10)
-    monkeypatch.setattr(tables, "_FEWEST_ROWS", 1)
-    monkeypatch.setattr(tables, "_ROWS_PER_BATCH", 2)
+    monkeypatch.setattr(delimited, "_CHARACTERS_PER_BATCH", 10)
+    monkeypatch.setattr(columnar, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(columnar, "_ROWS_PER_BATCH", 2)
 
 
 @pytest.mark.filterwarnings("ignore:.*read as a title")
@@ -126,8 +126,9 @@ def test_bad_tables_say_where(convert, tmp_path, text, message):
         ("gene,2019,2020\nx,0.5,2\n", "--header", {"header": True}, [[0.5, 2]]),
         ("x,kind\n1,a\n2,b\n", "--ignore", {"ignore": "kind"}, [[1], [2]]),
         ("userId,itemId\n7,8\n9,8\n", "--row-id", {"row_id": "userId"}, [[8], [8]]),
-        ("größe,b\n1,2\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, [[1, 2]]),
-        ("a,b\n1,2\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, [[1, 2]]),
+        ("имя,b\nМосква,2\n".encode("cp1251"), "--encoding", {"encoding": "cp1251"}, [[2]]),
+        ("a,b\n1,2\n".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, [[1, 2]]),
+        ("a,a\n1,2\n", "--header", {"header": True}, [[1, 2]]),
         ("run,1,7,3\na,b\n1,2\n3,4\n", "--skip-rows", {"skip_rows": 1}, [[1, 2], [3, 4]]),
     ],
 )

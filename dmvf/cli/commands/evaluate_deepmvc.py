@@ -1,6 +1,7 @@
 """`dmvf evaluate deepmvc` and `dmvf sweep deepmvc`."""
 
 import argparse
+from contextlib import ExitStack
 from typing import Any
 
 import dmvf
@@ -49,13 +50,10 @@ def _evaluate(arguments: argparse.Namespace) -> Result:
 
 
 def _fit_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
-    import numpy as np
-
-    with deepmvc.open_views(arguments) as inputs:
-        labels = _known_labels(arguments, using.row_ids_of(inputs["views"]))
-        model = deepmvc.METHOD.build(arguments, n_clusters=len(np.unique(labels)))
+    with deepmvc.open_views(arguments) as inputs, _known_labels(arguments, using.row_ids_of(inputs["views"])) as known:
+        model = deepmvc.METHOD.build(arguments, n_clusters=known.n_classes)
         with options.cluster_of(arguments):
-            return dmvf.model_selection.evaluate_deepmvc(model, labels=labels, **inputs)
+            return dmvf.model_selection.evaluate_deepmvc(model, labels=known.classes, **inputs)
 
 
 def _evaluate_saved(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -64,19 +62,23 @@ def _evaluate_saved(arguments: argparse.Namespace) -> dict[str, Any]:
     model = using.load_with_resources(arguments)
     if not isinstance(model, dmvf.DeepMVC):
         raise InputError(f"{arguments.model} is an LCE model. Try `dmvf evaluate lce`.")
-    if deepmvc.input_paths(arguments):
-        with deepmvc.open_views(arguments, model) as inputs, options.cluster_of(arguments):
-            labels, clusters = _known_labels(arguments, using.row_ids_of(inputs["views"])), model.predict(**inputs)
-    else:
-        labels, clusters = _known_labels(arguments, model.row_ids_), model.labels_
-    scores = {"DeepMVC": dmvf.metrics.clustering_scores(labels, clusters)}
+    with ExitStack() as stack:
+        inputs = stack.enter_context(deepmvc.open_views(arguments, model)) if deepmvc.input_paths(arguments) else None
+        row_ids = model.row_ids_ if inputs is None else using.row_ids_of(inputs["views"])
+        labels = stack.enter_context(_known_labels(arguments, row_ids)).classes
+        if inputs is None:
+            clusters = model.labels_
+        else:
+            with options.cluster_of(arguments):
+                clusters = model.predict(**inputs)
+        scores = {"DeepMVC": dmvf.metrics.clustering_scores(labels, clusters)}
     return {"n_samples": len(labels), "n_clusters": len(model.cluster_sizes_), "scores": scores}
 
 
 def _known_labels(arguments: argparse.Namespace, row_ids: Any) -> Any:
-    from dmvf.readers.labels import read_labels
+    from dmvf.readers import open_labels
 
-    return read_labels(arguments.labels or arguments.view[0], row_ids, **reading_options(arguments))
+    return open_labels(arguments.labels or arguments.view[0], row_ids, **reading_options(arguments))
 
 
 def _sweep(arguments: argparse.Namespace) -> Result:

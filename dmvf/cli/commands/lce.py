@@ -53,7 +53,7 @@ def _input_paths(arguments: argparse.Namespace) -> list[str]:
 def open_matrices(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     single = {name: path for name in ("interactions", "graph") if (path := getattr(arguments, name))}
     # Times are read like one more view, so that they come in the items' order.
-    times = [path] if (path := getattr(arguments, "times", None)) else []
+    times = [{"path": path, "dates": True}] if (path := getattr(arguments, "times", None)) else []
     groups = [*arguments.content, *times], *([path] for path in single.values())
     with open_inputs(arguments, *groups) as (content, *others):
         inputs = {"times": content.pop()} if times else {}
