@@ -151,6 +151,8 @@ def _without_padding(work: Workspace, views: Sequence[View]) -> list[View]:
     if not is_below and not (len(set(bare)) == 1 and len(padded) < len(views)):
         place, rows = next(iter(padded.items()))
         raise rows.doubt(views[place].name)
+    for place, rows in padded.items():
+        warnings.warn(f"{views[place].name}: {len(rows.places):,} empty rows are left out.", stacklevel=2)
     return [
         view.without_rows(work, padded[place].places) if place in padded else view for place, view in enumerate(views)
     ]

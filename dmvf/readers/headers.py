@@ -7,7 +7,14 @@ import numpy as np
 
 from dmvf.errors import InputError
 from dmvf.readers.cells import DATE
-from dmvf.storage.identifying import MISSING, holds_numbers, is_nameless, looks_like_id, looks_like_number
+from dmvf.storage.identifying import (
+    MISSING,
+    holds_numbers,
+    holds_whole_numbers,
+    is_nameless,
+    looks_like_id,
+    looks_like_number,
+)
 
 PROBED_COLUMNS = 200
 Column = Sequence[str]  # the first line's cell, and then those below it
@@ -28,10 +35,14 @@ def has_header(
     if values and not any(is_value):
         return True
     if values and all(is_value):
-        tops = [column[0] for column in values]
-        if (not first[0] and _names_rows(columns[0][1:])) or (len(tops) > 1 and all(map(is_known, tops))):
+        # Pandas and R leave the corner above an index empty.
+        index = columns[0][1:] if not first[0] and all(columns[0][1:]) else []
+        is_index = bool(index) and (not holds_numbers(index) or _counts(index))
+        if is_index or (len(values) > 1 and all(is_known(column[0]) for column in values)):
             return True
-        if not _could_be_names(values, texts):
+        if not (index and (holds_whole_numbers(index) or all(map(str.isdecimal, index)))) and not _could_be_names(
+            values, texts
+        ):
             return False
     elif not values:
         if any(column[0] in column[1:] for column in texts) and (len(texts) == 1 or first not in rest):
@@ -51,13 +62,8 @@ def _is_under_an_ids_name(column: Column) -> bool:
     return is_name and not (re.search(r"\d", column[0]) and any(map(looks_like_id, column[1:])))
 
 
-def _names_rows(cells: Column) -> bool:
-    return (
-        bool(cells)
-        and all(cells)
-        and len(set(cells)) == len(cells)
-        and not any("." in c and looks_like_number(c) for c in cells)
-    )
+def _counts(cells: Column) -> bool:
+    return any(list(cells) == [str(start + n) for n in range(len(cells))] for start in (0, 1))
 
 
 def _could_be_names(values: Sequence[Column], texts: Sequence[Column]) -> bool:
@@ -67,6 +73,8 @@ def _could_be_names(values: Sequence[Column], texts: Sequence[Column]) -> bool:
     if len(set(tops)) < len(tops) or np.isnan(table[0]).any():
         return False
     is_whole, is_sorted = all(map(str.isdecimal, tops)), [_is_sorted(row) for row in table]
+    if any(cell.lower() in ("true", "false") for column in values for cell in column[1:2]):
+        return True
     if texts and n_below:
         # Beside text, the line is a row only if that text is of its column's kind, or the numbers are unlike names.
         if any(map(_has_digits_below_only, texts)):
@@ -95,7 +103,7 @@ def _is_sorted(row: np.ndarray) -> bool:
 
 def _has_digits_below_only(column: Column) -> bool:
     """Tell `title` above `s1` and `s2`."""
-    return len(column) > 2 and not re.search(r"\d", column[0]) and all(re.search(r"\d", cell) for cell in column[1:])
+    return not re.search(r"\d", column[0]) and all(re.search(r"\d", cell) for cell in column[1:])
 
 
 def _is_coded_alike(column: Column) -> bool:

@@ -85,7 +85,7 @@ def id_candidates(table: Table, vocabulary: Vocabulary | None, has_features: boo
     names = [name for name in table.names if name not in taken and not (vocabulary and vocabulary.uses(name))]
     if reading.dates:
         names = [name for name in names if not _holds_dates(table, name) and len(table.names) > 1]
-    return Columns(table.url, names, table.sample.head, table.scan_ids, given, table.index, has_features)
+    return Columns(table.url, names, table.head, table.scan_ids, given, table.index, has_features)
 
 
 def log_roles(table: Table, id_names: Collection[str | None]) -> LogRoles:

@@ -1,5 +1,6 @@
 """A table, in one file, a folder of parts or a data frame, as a stream of batches."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,7 @@ from dmvf.storage.identifying import is_nameless
 
 # What Hive and Spark name the folder of the rows that have no value.
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_SAMPLED_PARTS = 20
 
 
 class Table:
@@ -49,11 +51,19 @@ class Table:
         self.index, self.has_header, self.has_default_index = first.index, first.has_header, first.has_default_index
         if len(set(self.names)) < len(self.names):
             raise InputError(f"{url} has the columns {listed(self.names)}. Give each a name of its own.")
-        sample = next(self.batches(None), None)
-        if sample is None or not self.names:
+        self._samples: list[Batch] = []
+        for batch in itertools.islice(self.batches(None), _SAMPLED_PARTS):
+            filled = batch.keep(~batch.empty_rows(self.names[0]))
+            self._samples.append(filled if len(filled) else batch)
+            if len(self._parts) == 1 or sum(map(len, self._samples)) >= _SAMPLED_PARTS:
+                break
+        if not self._samples or not self.names:
             raise InputError(f"{url} holds no rows. Check the file.")
-        filled = sample.keep(~sample.empty_rows(self.names[0]))
-        self.sample = filled if len(filled) else sample
+        self.sample = self._samples[0]
+
+    def head(self, name: str) -> list[str]:
+        """Return a column's first cells as text, from several parts if the first is short."""
+        return [cell for batch in self._samples if name in batch.columns for cell in batch.head(name)]
 
     def batches(self, wanted: Sequence[str] | None) -> Iterator[Batch]:
         """Yield batches, none of them empty, that have at least the wanted columns."""

@@ -102,7 +102,8 @@ class _Rows:
 
     def empty_rows(self, dropped: int | None) -> EmptyRows | None:
         places = np.concatenate([np.zeros(0, int), *self._empty])
-        if not len(places) or self._table.reading.empty_rows is not None:
+        # One empty cell, which has to be quoted, is never padding.
+        if not len(places) or self._table.reading.empty_rows is not None or len(self._table.names) == 1:
             return None
         return EmptyRows(places if dropped is None else places - (places > dropped), self._has_gaps)
 

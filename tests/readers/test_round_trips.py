@@ -112,6 +112,8 @@ WRITERS = {
 
 def is_ambiguous(frame, form):
     """Text does not record an index or a header. Of a few rows of numbers alone, no reader could tell them."""
+    if form == "xlsx" and frame.index.dtype.kind == "i" and frame.index.max() > 2**53:
+        return True  # The workbook has rounded these.
     if form.endswith(("parquet", "frame", "h5ad", "zarr")) or len(frame) >= 8:
         return False
     is_plain = frame.index.dtype.kind in "if" and frame.index.name not in (None, "id")
@@ -133,7 +135,9 @@ def check(frame, form, path):
     np.testing.assert_allclose(values, frame.to_numpy(float, na_value=np.nan), rtol=1e-7)
     assert (ids or list(map(str, range(len(frame))))) == ids_of(frame)
     names = map(str, names or range(frame.shape[1]))
-    assert [name.removesuffix(".0") for name in names] == [str(name).removesuffix(".0") for name in frame.columns]
+    assert [name.replace(",", ".").removesuffix(".0") for name in names] == [
+        str(name).replace(",", ".").removesuffix(".0") for name in frame.columns
+    ]
     return True
 
 

@@ -229,6 +229,7 @@ def test_a_very_wide_table(write, quoting):
         read(path, max_memory="410MB")
 
 
+@pytest.mark.filterwarnings("ignore:.*empty rows are left out")
 def test_empty_rows_without_ids(write):
     rows, expected = "a,b\n1.5,2\n{}3.5,7\n{}", [[1.5, 2], [3.5, 7]]
     padded, holed = write("padded.csv", rows.format("", ",\n,\n")), write("holed.csv", rows.format(",\n", ""))
