@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import numpy as np
 import scipy.sparse
@@ -41,7 +41,8 @@ class Queries:
 
     def lengths(self) -> np.ndarray:
         """Return those of the dense parts, above those of the sparse parts."""
-        return _lengths(self.dense, None if self.sparse is None else to_scipy(self.sparse))
+        sparse = self.sparse
+        return _lengths(self.dense, None if sparse is None else (sparse.entry_rows(), sparse.data))
 
     def as_candidates(self) -> "Candidates":
         return Candidates(self.dense, None if self.sparse is None else transpose(self.sparse))
@@ -60,7 +61,7 @@ class Candidates:
         return Candidates(self.dense[wanted], from_scipy(to_scipy(self.postings)[:, wanted].sorted_indices()))
 
     def lengths(self) -> np.ndarray:
-        return _lengths(self.dense, None if self.postings is None else to_scipy(self.postings).T)
+        return _lengths(self.dense, None if self.postings is None else (self.postings.indices, self.postings.data))
 
 
 class Best:
@@ -169,11 +170,14 @@ def _write_scores(
         ranking.add_sparse_scores(out, arrays_of(queries.sparse), arrays_of(candidates.postings), cursors, first)
 
 
-def _lengths(dense: np.ndarray, sparse: Any) -> np.ndarray:
+def _lengths(dense: np.ndarray, sparse: tuple[np.ndarray, np.ndarray] | None) -> np.ndarray:
+    """`sparse` holds the vector that each value belongs to, and the values."""
     squares = np.zeros((2, len(dense)))
     squares[0] = np.einsum("ij,ij->i", dense, dense, dtype=float)
     if sparse is not None:
-        squares[1] = sparse.astype(float).power(2) @ np.ones(sparse.shape[1])
+        owners, values = sparse
+        for part in slices(len(values), max(_TILE_VALUES, len(dense))):
+            squares[1] += np.bincount(owners[part], np.square(values[part], dtype=float), len(dense))
     return np.sqrt(squares)
 
 

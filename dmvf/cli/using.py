@@ -11,7 +11,6 @@ from dmvf.cli.parser import Result
 from dmvf.cli.paths import beside_output, require_apart
 from dmvf.errors import InputError
 
-BATCH_VALUES = 1 << 20
 _SMALL_BYTES = 16 << 20
 
 
@@ -61,18 +60,15 @@ def row_ids_of(views: Sequence[Any]) -> Any:
     return next((view.row_ids for view in views if view.row_ids is not None), None)
 
 
-def ids_at(ids: Any, start: int, count: int) -> Any:
-    """Samples without IDs are named by row number."""
-    import numpy as np
-
-    return np.arange(start, start + count) if ids is None else np.asarray(ids[start : start + count])
+def fitted_ids(model: Any) -> Any:
+    """Return `row_ids_` as they are stored, which can be read by bytes and without Python objects."""
+    return model._per_sample.get("row_ids_")
 
 
-def id_column(ids: Any, places: Any) -> Any:
-    """Return `ids[places]` for a table, converting each text only once. No type depends on whether there are rows."""
-    import pyarrow
+def write_samples(arguments: argparse.Namespace, ids: Any, results: Mapping[str, Any]) -> Result:
+    from dmvf.storage.batches import sample_batches
 
-    return pyarrow.array(ids, pyarrow.int64() if ids.dtype.kind == "i" else pyarrow.string()).take(places)
+    return write_result(arguments, sample_batches(ids, results))
 
 
 def write_result(arguments: argparse.Namespace, batches: Iterable[Mapping[str, Any]]) -> Result:

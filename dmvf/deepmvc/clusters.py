@@ -8,6 +8,7 @@ import numpy as np
 
 from dmvf.algorithms.centres import Centres
 from dmvf.algorithms.estimator import Estimator, finish
+from dmvf.algorithms.footprint import held_bytes
 from dmvf.algorithms.parameters import require_integer
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.features import top_features
@@ -103,7 +104,8 @@ class Clusters(Estimator):
             matrices += open_mask(engine, mask, matrices)
             n_clusters, dtype = len(self.cluster_sizes_), self.cluster_centers_[0].dtype
             result_bytes = n_clusters * dtype.itemsize if "distances" in names else 4 * len(names)
-            needs = measuring_needs(self.view_widths_, n_clusters, result_bytes, "counts" in self.view_kinds_, dtype)
+            weighted, held = "counts" in self.view_kinds_, held_bytes([getattr(self, name) for name in self._SAVED])
+            needs = measuring_needs(self.view_widths_, n_clusters, result_bytes, weighted, dtype, held)
             engine.make_plan(matrices, dtype, needs)
 
             # Counts are weighted as they are read. Other views' scales are folded into the centres.

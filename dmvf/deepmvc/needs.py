@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dmvf.algorithms.footprint import name_bytes
 from dmvf.algorithms.kmeans import MAX_PASSES
 from dmvf.algorithms.pca import MAX_AXIS_VALUES
 from dmvf.algorithms.sampling import sample_size, sample_values
@@ -36,7 +37,7 @@ def fit_needs(
         total_bytes=max(sums, 24 * n_features),
         # Each thread may run a restart of k-means.
         temporary_bytes=by_kmeans * (2 * sums + centres) + 128 * 16 * widest * len(views),
-        driver_bytes=driver,
+        driver_bytes=driver + name_bytes(views),
         rank=n_clusters + 16,
         row_work=len(views) * 20 * (n_clusters + 16),
         weighted=weighted,
@@ -45,15 +46,16 @@ def fit_needs(
 
 
 def measuring_needs(
-    widths: Sequence[int], n_clusters: int, result_bytes: int, weighted: bool, dtype: np.dtype
+    widths: Sequence[int], n_clusters: int, result_bytes: int, weighted: bool, dtype: np.dtype, held_bytes: int
 ) -> Needs:
+    """`held_bytes` is what the model holds."""
     centre_bytes = (2 * n_clusters + 16) * sum(widths) * dtype.itemsize
     return Needs(
         row_bytes=result_bytes + 16 * len(widths) + 48,
         sample_bytes=result_bytes,
         shared_bytes=centre_bytes,
         total_bytes=0,
-        driver_bytes=3 * centre_bytes,
+        driver_bytes=2 * centre_bytes + held_bytes,
         rank=n_clusters + 16,
         weighted=weighted,
     )

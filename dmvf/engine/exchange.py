@@ -62,10 +62,12 @@ def _choose_group_rows(engine: Engine, graph: Matrix, values: Rows) -> int:
     edge_bytes = graph.block_bytes(plan.block_rows, values.dtype.itemsize) * (_SORTING_COPIES * graph.is_sparse or 1)
     costs = edge_bytes + plan.block_rows * (2 * values.nbytes // len(values) + 16)
     slots = min(plan.n_threads * max(plan.n_workers, 1), len(plan.spans))
+    # The block of a hub may be over the limit by itself. Smaller groups would not help it, and take far more files.
+    limit = max(min(plan.thread_bytes, _MAX_GROUP_BYTES), costs.max() + min(plan.thread_bytes // 2, _MAX_GROUP_BYTES))
     for n_groups in range(slots, len(costs) + slots, slots):
         n_blocks = -(-len(costs) // n_groups)
         largest = np.add.reduceat(costs, np.arange(0, len(costs), n_blocks)).max()
-        if largest <= min(plan.thread_bytes, _MAX_GROUP_BYTES):
+        if largest <= limit:
             break
     return n_blocks * plan.block_rows
 

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import dask
@@ -34,6 +35,8 @@ _MAX_TASK_ROWS = 1 << 18
 _MAX_BLOCKS = 1 << 20
 # Freed blocks are not all returned to the system at once.
 _ALLOCATOR_SLACK = 2
+# Below these sizes, the fixed cost of each block, or of each file that carries rows along a graph, sets the speed.
+_SANE_ROWS, _SANE_BLOCK_BYTES, _SANE_PIECE_BYTES = 1024, 4 << 20, 256 << 10
 
 
 @dataclass(frozen=True)
@@ -102,19 +105,20 @@ def format_size(n_bytes: float) -> str:
 
 def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources) -> Plan:
     job = _Job(matrices, dtype, needs, resources)
-    for layout in job.layouts():
-        if job.driver_bytes > resources.driver_memory:
-            break
-        block_rows = job.choose_block_rows(layout)
-        if block_rows:
-            return job.place(layout, block_rows)
-    least = max(job.driver_bytes, layout.fixed_bytes + _ALLOCATOR_SLACK * int(job.block_bytes(job.fewest_rows).max()))
+    layouts = job.layouts()
+    if job.driver_bytes <= resources.driver_memory:
+        # Fewer threads with sane blocks beat more threads with tiny ones.
+        roomy = next((layout for layout in layouts if job.room(layout) >= job.sane_room), layouts[-1])
+        if block_rows := job.choose_block_rows(roomy):
+            return job.place(roomy, block_rows)
+    least = max(job.driver_bytes, layouts[-1].fixed_bytes + layouts[-1].n_threads * _ALLOCATOR_SLACK * job.sane_room)
     budget = min(job.budget, resources.driver_memory)
     owner = "max_memory, or 70% of a worker's limit," if resources.n_workers else "max_memory"
     raise BudgetError(
         f"{owner} is {format_size(budget)}, but this job needs {format_size(least * 1.01)}: "
         f"{format_size(RUNTIME_BYTES)} for Python and its libraries, and the rest for arrays of "
-        f"{needs.rank:,} × {sum(m.shape[1] for m in matrices):,} features and one block or chunk of the input. "
+        f"{needs.rank:,} × {sum(m.shape[1] for m in matrices):,} features, the names of features and users, "
+        "lists that are returned whole, and a block of the input. "
         "Raise max_memory, or use dtype float32, fewer components or clusters, or fewer features."
     )
 
@@ -133,6 +137,7 @@ class _Job:
         self.budget = resources.worker_memory or resources.driver_memory
         self.driver_bytes = RUNTIME_BYTES + needs.driver_bytes + needs.shared_bytes + needs.total_bytes
         self.fewest_rows = -(-self.n_rows // _MAX_BLOCKS)
+        self._row_bytes = needs.row_bytes + sum(m.nbytes for m in matrices) / self.n_rows
         self.fixed_rows = dask.config.get("dmvf.block-rows", None)
 
     def layouts(self) -> list[_Layout]:
@@ -166,18 +171,26 @@ class _Job:
             sizes = sizes + matrix.block_bytes(block_rows, self.dtype.itemsize + converted)
         return sizes
 
+    @cached_property
+    def sane_room(self) -> int:
+        """The least memory for a thread's block with which the job runs at about its usual speed."""
+        sane_rows = int(min(max(_BLOCK_BYTES / self._row_bytes, self.fewest_rows), max(_SANE_ROWS, self.fewest_rows)))
+        largest = int(self.block_bytes(min(sane_rows, self.n_rows)).max())
+        # Rows that move along a graph take a file for each pair of groups, and a group must fit.
+        moved = self.needs.exchange_bytes and self.needs.exchange_bytes + self.n_rows * self.needs.sample_bytes
+        return max(largest + _SANE_BLOCK_BYTES, math.isqrt(moved * _SANE_PIECE_BYTES))
+
     def choose_block_rows(self, layout: _Layout) -> int:
         """Return the best number of rows that fits, or 0."""
-        row_bytes = self.needs.row_bytes + sum(m.nbytes for m in self.matrices) / self.n_rows
         # Each block goes through much of the running total, so it should be the larger of the two.
         best_bytes = min(max(_BLOCK_BYTES, 2 * self.needs.total_bytes), 4 * _BLOCK_BYTES)
-        rows = min(max(best_bytes / row_bytes, _EFFICIENT_ROWS), max(self._room(layout), 1) / row_bytes)
+        rows = min(max(best_bytes / self._row_bytes, _EFFICIENT_ROWS), max(self.room(layout), 1) / self._row_bytes)
         # Equal blocks for every task; several, where sparse rows may be uneven.
         uneven = layout.n_tasks > 1 and any(m.is_sparse for m in self.matrices)
         per_task = max(math.ceil(self.n_rows / layout.n_tasks / rows), 4 if uneven else 1)
         block_rows = self.fixed_rows or -(-self.n_rows // (layout.n_tasks * per_task))
         block_rows = max(block_rows, self.fewest_rows)
-        while self._room(layout) > 0:
+        while self.room(layout) > 0:
             if self._fits(layout, block_rows):
                 return block_rows
             if block_rows == self.fewest_rows:
@@ -233,7 +246,7 @@ class _Job:
             passes=self.needs.passes,
             n_workers=self.resources.n_workers,
             n_threads=layout.n_threads,
-            thread_bytes=self._room(layout),
+            thread_bytes=self.room(layout),
             block_rows=block_rows,
             spans=_balanced_spans(sizes, layout.n_tasks, block_rows, self.n_rows),
             results_in_memory=in_memory,
@@ -242,12 +255,12 @@ class _Job:
             keeps_blocks=keeps,
         )
 
-    def _room(self, layout: _Layout) -> int:
+    def room(self, layout: _Layout) -> int:
         """Return the memory that one thread may spend on its block."""
         return (self.budget - layout.fixed_bytes) // (layout.n_threads * _ALLOCATOR_SLACK)
 
     def _fits(self, layout: _Layout, block_rows: int) -> bool:
-        return bool(self.block_bytes(block_rows).max() <= self._room(layout))
+        return bool(self.block_bytes(block_rows).max() <= self.room(layout))
 
     def _reading_bytes(self) -> int:
         arrays = [array for matrix in self.matrices for array in matrix.arrays]

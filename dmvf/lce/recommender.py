@@ -2,21 +2,26 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from dmvf.algorithms.estimator import Estimator, finish
+from dmvf.algorithms.footprint import held_bytes
 from dmvf.algorithms.parameters import require_integer
 from dmvf.algorithms.ranking import Best, Candidates, numbers_in
 from dmvf.algorithms.shortlists import Shortlist, make_shortlists
+from dmvf.engine.arguments import is_lazy
 from dmvf.engine.blas import one_blas_thread
 from dmvf.errors import InputError
 from dmvf.lce.blocks import column_ranges
 from dmvf.lce.inputs import open_seen
-from dmvf.lce.naming import find_rows, name_feature, name_rows
+from dmvf.lce.lists import Lists
+from dmvf.lce.naming import find_rows, name_feature
 from dmvf.lce.scoring import BlendedScorer, FoldIn, Scorer
 from dmvf.lce.serving import Service
+from dmvf.storage.batches import Axis
 from dmvf.storage.ids import row_ids_of
 from dmvf.storage.matrices import DenseMatrix, Matrix
 
@@ -35,6 +40,7 @@ class Recommender(Estimator):
     user_ids_: np.ndarray | None
     blend_: dict[str, np.ndarray] | None
     _fold_in: FoldIn
+    _held_bytes: int  # counted once, since that looks at every name
     _shortlisted: tuple[FoldIn | None, Sequence[Shortlist]] = (None, ())
 
     @property
@@ -55,19 +61,23 @@ class Recommender(Estimator):
         with self._serving() as service:
             return service.score(self._scorer(), self._open_new(service.engine, content, "content"))
 
-    def recommend_users(self, content: Any, n: int = 10) -> tuple[Any, Any]:
+    def recommend_users(self, content: Any, n: int = 10, *, as_table: bool = False) -> Any:
         """Return the IDs and scores of the `n` best users for each new item, best first, of shape (items, n).
 
         A user without an ID is named by column number. Ties go to the earlier user.
+
+        With `as_table`, return batches for `dmvf.write_table` instead, which need not fit in memory.
         """
         with self._serving(n) as service:
             scorer, matrices = self._scorer(), self._open_new(service.engine, content, "content")
             n = min(n, len(scorer.users.dense))
-            return service.best_users(scorer, self._shortlists_of(scorer), matrices, n, self.user_ids_)
+            found = service.best_users(scorer, partial(self._shortlists_of, scorer), matrices, n)
+        lists = Lists(Axis("item", row_ids_of(matrices)), Axis("user", self.user_ids_), *found)
+        return lists if as_table else lists.lazily() if is_lazy(matrices) else lists.in_memory()
 
     def recommend_items(
-        self, users: Any = None, content: Any = None, n: int = 10, *, exclude: Any = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, users: Any = None, content: Any = None, n: int = 10, *, exclude: Any = None, as_table: bool = False
+    ) -> Any:
         """Return the IDs and scores of the `n` best items for each user, best first, of shape (users, n).
 
         Parameters
@@ -79,34 +89,37 @@ class Recommender(Estimator):
         exclude : (items, users), optional
             Pairs to leave out, such as the interactions of the fit. Where fewer than `n` items remain, the last
             places have score −∞ and ID −1, or None among text.
+        as_table : bool
+            As for `recommend_users`.
         """
-        with self._serving(n) as service:
+        with self._serving(n, as_table) as service:
             scorer = self._scorer(known=content is None)
             n_users = len(scorer.users.dense)
             rows = np.arange(n_users) if users is None else find_rows(self.user_ids_, n_users, users, "user")
             items = [self._known_items()] if content is None else self._open_new(service.engine, content, "content")
             seen = None if exclude is None else open_seen(service.engine, exclude, items, n_users, self.user_ids_)
-            best = service.best_items(scorer, items, seen, rows, min(n, len(items[0])), known=content is None)
-            ids = row_ids_of(items)
-            return name_rows(ids, best.numbers), best.scores
+            found = service.best_items(scorer, items, seen, rows, min(n, len(items[0])), known=content is None)
+            lists = Lists(Axis("user", self.user_ids_, rows), Axis("item", row_ids_of(items)), *found)
+            return lists if as_table else lists.in_memory()
 
-    def similar_items(self, items: Any = None, content: Any = None, n: int = 10) -> tuple[np.ndarray, np.ndarray]:
+    def similar_items(self, items: Any = None, content: Any = None, n: int = 10, *, as_table: bool = False) -> Any:
         """Return the IDs and cosines of the `n` fitted items whose embeddings are nearest, of shape (items, n).
 
         Give either the IDs of fitted `items`, which are left out of their own lists, or new items' `content`.
+        `as_table` is as for `recommend_users`.
         """
         if (items is None) == (content is None):
             raise InputError("Pass either items, the IDs of fitted items, or content, for new ones.")
-        with self._serving(n) as service:
+        with self._serving(n, as_table) as service:
             known = self._known_items()
             if content is None:
                 rows = find_rows(known.row_ids, len(known), items, "item")
-                scores, numbers = service.nearest_items(known, rows, min(n + 1, len(known))).without(rows)
+                owner, found = Axis("item", known.row_ids, rows), service.nearest_items(known, rows, n)
             else:
-                embedding = service.embed(self._open_new(service.engine, content, "content"))
-                best = service.nearest_items(known, embedding, min(n, len(known)))
-                scores, numbers = best.scores, best.numbers
-            return name_rows(known.row_ids, numbers), scores
+                matrices = self._open_new(service.engine, content, "content")
+                owner, found = Axis("item", row_ids_of(matrices)), service.nearest_items(known, matrices, n)
+            lists = Lists(owner, Axis("similar_item", known.row_ids), *found)
+            return lists if as_table else lists.in_memory()
 
     def top_features(self, n: int = 10) -> list[list[dict[str, Any]]]:
         """Return each component's `n` heaviest features, heaviest first, as dicts of view, feature and weight."""
@@ -126,7 +139,15 @@ class Recommender(Estimator):
         model = super()._from_bundle(record, arrays)
         with one_blas_thread():
             model._fold_in = model._fold_in_of(model._content_views(), model.idf_, model.user_components_ is not None)
+        model._count_held_bytes()
         return model
+
+    def _record_fit(self, *arguments: Any, **per_sample: Any) -> None:
+        super()._record_fit(*arguments, **per_sample)
+        self._count_held_bytes()
+
+    def _count_held_bytes(self) -> None:
+        self._held_bytes = held_bytes([self._fold_in.projector, *(getattr(self, name) for name in self._SAVED)])
 
     def _fold_in_of(
         self, components: Sequence[np.ndarray], idf: Sequence[np.ndarray] | None, has_users: bool
@@ -156,9 +177,8 @@ class Recommender(Estimator):
         return self._shortlisted[1]
 
     @contextmanager
-    def _serving(self, n: int = 1) -> Iterator[Service]:
+    def _serving(self, n: int = 1, as_table: bool = False) -> Iterator[Service]:
         self._require_fitted()
         require_integer("n", n, 1, MAX_RECOMMENDATIONS)
-        held = [self._fold_in.projector, *self._content_views(), self.user_components_, *(self.blend_ or {}).values()]
         with self._engine() as engine:
-            yield Service(engine, self._fold_in, sum(array.nbytes for array in held if array is not None))
+            yield Service(engine, self._fold_in, self._held_bytes, returns_lists_whole=not as_table)

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from dmvf.algorithms.estimator import finish
 from dmvf.algorithms.gathering import gather
 from dmvf.algorithms.ranking import (
     TILE_BYTES,
@@ -30,14 +30,17 @@ from dmvf.engine.plan import Needs
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import slices, to_dense
 from dmvf.lce.inputs import Seen
-from dmvf.lce.naming import name_rows
 from dmvf.lce.scoring import FoldIn, Scorer
 from dmvf.storage import files
+from dmvf.storage.chunks import ChunkedArray
+from dmvf.storage.ids import Ids, row_ids_of
 from dmvf.storage.matrices import Matrix, to_scipy
 
-_SCORES_PER_CHUNK = 1 << 23
+_SCORES_PER_CHUNK = 1 << 22
 # Bounds the lists of the best that one pass over the items fills, and the vectors that they are for.
 _VALUES_PER_PASS = 1 << 22
+# A place in a list that is returned in memory: its number, score and ID, and the copies that looking up IDs makes.
+_PLACE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,13 @@ class Service:
     engine: Engine
     fold_in: FoldIn
     held_bytes: int
+    returns_lists_whole: bool
 
-    def embed(self, content: Sequence[Matrix]) -> Rows:
+    def embed(self, content: Sequence[Matrix], reserved_bytes: int = 0) -> Rows:
+        """`reserved_bytes` are left free, for what follows while the result is held."""
         rank, dtype = self.fold_in.rank, self.fold_in.projector.dtype
-        views = self._prepare(content, self._needs(self.fold_in.projector.nbytes, rank * dtype.itemsize))
+        needs = self._needs(self.fold_in.projector.nbytes, rank * dtype.itemsize)
+        views = self._prepare(content, replace(needs, driver_bytes=needs.driver_bytes + reserved_bytes))
         embedding = self.engine.new_rows((rank,), dtype)
         self.engine.collect(partial(_embed_block, self.fold_in, views, embedding))
         return embedding
@@ -65,9 +71,11 @@ class Service:
             return scores[:]
         import dask.array
 
-        ready = self._prepare(content, self._scoring_needs(scorer, 0))
+        height, needs = min(max(_SCORES_PER_CHUNK // len(users), 1), len(content[0])), self._scoring_needs(scorer, 0)
+        chunk_bytes = height * len(users) * users.itemsize
+        ready = self._prepare(content, replace(needs, driver_bytes=needs.driver_bytes + 2 * chunk_bytes))
         survey(self.engine, ready, non_negative=True, with_digest=False)
-        height = min(max(_SCORES_PER_CHUNK // len(users), 1), self.engine.plan.block_rows)
+        height = min(height, self.engine.plan.block_rows)
         return dask.array.map_blocks(
             partial(_score_chunk, scorer, Views([self._lasting(matrix) for matrix in content], ready.dtype)),
             chunks=dask.array.core.normalize_chunks((height, len(users)), (ready.n_rows, len(users))),
@@ -76,68 +84,80 @@ class Service:
         )
 
     def best_users(
-        self, scorer: Scorer, shortlists: Sequence[Shortlist], content: Sequence[Matrix], n: int, ids: np.ndarray | None
-    ) -> tuple[Any, Any]:
+        self, scorer: Scorer, shortlists: Callable[[], Sequence[Shortlist]], content: Sequence[Matrix], n: int
+    ) -> tuple[Rows, Rows]:
+        """Return numbers and scores. Making the `shortlists` takes memory, so it waits for the plan."""
         dtype = scorer.users.dense.dtype
         views = self._prepare(content, self._scoring_needs(scorer, n * (8 + dtype.itemsize)))
         numbers, scores = self.engine.new_rows((n,), np.int64), self.engine.new_rows((n,), dtype)
-        self.engine.collect(partial(_write_best_users, scorer, shortlists, views, numbers, scores))
-        found = finish(numbers, content)
-        if ids is not None and is_lazy(content):
-            name = f"dmvf-users-{uuid.uuid4().hex}"
-            found = found.map_blocks(partial(name_rows, ids), meta=np.empty((0, 0), ids.dtype), name=name)
-        elif ids is not None:
-            found = name_rows(ids, found)
-        return found, finish(scores, content)
+        self.engine.collect(partial(_write_best_users, scorer, shortlists(), views, numbers, scores))
+        return numbers, scores
 
     def best_items(
         self, scorer: Scorer, items: Sequence[Matrix], seen: Seen | None, users: np.ndarray, n: int, known: bool
-    ) -> Best:
-        """`items` is the embedding if they are `known`, and their content otherwise."""
+    ) -> tuple[Rows, Rows]:
+        """Return numbers and scores. `items` is the embedding if they are `known`, and their content otherwise."""
         dense = scorer.users.dense
-        batch = min(max(_VALUES_PER_PASS // (3 * n + dense.shape[1]), 1), len(users))
+        batch = _lists_per_pass(len(users), n, dense.shape[1])
         postings = 0 if scorer.users.postings is None else scorer.users.postings.nbytes
         needs = self._needs(self.fold_in.projector.nbytes + batch * dense[0].nbytes + 2 * postings, 0)
         needs = replace(
             needs,
             total_bytes=16 * batch * n,
-            driver_bytes=needs.driver_bytes + 32 * len(users) * n,
+            driver_bytes=needs.driver_bytes + 24 * len(dense) + self._list_bytes(len(users), n, row_ids_of(items)),
             row_work=batch * dense.shape[1],
         )
         views = self._prepare([*items, *([] if seen is None else [seen.pairs])], needs)
         candidates = Views(views.matrices[: len(items)], views.dtype)
-        # Tasks need the scorer's rule for items, but only this batch's users.
-        best = Best(len(users), n, dense.dtype)
+        numbers, scores = (self._new_lists(len(users), n, dtype, batch) for dtype in (np.int64, dense.dtype))
         for part in slices(len(users), batch):
+            # Tasks need the scorer's rule for items, but only this batch's users.
             chosen = replace(scorer, users=scorer.users.take(users[part]))
             read = partial(_read_embedding if known else partial(_read_items, chosen), candidates)
             hidden = None if seen is None else Seen(views.matrices[-1], seen.columns[users[part]])
             step = partial(_offer_items, read, chosen.users, hidden)
             found = self.engine.map_reduce(step, partial(Best, part.stop - part.start, n, dense.dtype))
-            best.scores[part], best.numbers[part] = found.scores, found.numbers
-        return best
+            numbers[part], scores[part] = found.numbers, found.scores
+            del found
+        return numbers, scores
 
-    def nearest_items(self, embedding: Matrix, queries: Rows, n: int) -> Best:
-        """Rank the known items by cosine. `queries` holds their row numbers, or other items' embeddings."""
-        batch = min(max(_VALUES_PER_PASS // (3 * n + self.fold_in.rank), 1), len(queries))
+    def nearest_items(self, embedding: Matrix, items: np.ndarray | Sequence[Matrix], n: int) -> tuple[Rows, Rows]:
+        """Rank the known items by cosine, for some of their own rows or for new items' content."""
+        are_known = isinstance(items, np.ndarray)
+        n_lists = len(items) if are_known else len(items[0])
+        n_found = min(n + are_known, len(embedding))  # An item is the nearest to itself.
+        n, batch = n_found - are_known, _lists_per_pass(n_lists, n_found, self.fold_in.rank)
         needs = self._needs(3 * batch * self.fold_in.projector[0].nbytes, 0)
-        needs = replace(
-            needs,
-            total_bytes=16 * batch * n,
-            driver_bytes=needs.driver_bytes + 32 * len(queries) * n,
-            row_work=batch * self.fold_in.rank,
-        )
-        views = self._prepare([embedding], needs)
-        best = Best(len(queries), n, views.dtype)
-        for part in slices(len(queries), batch):
+        needs = replace(needs, total_bytes=16 * batch * n_found, row_work=batch * self.fold_in.rank)
+        own_bytes = needs.shared_bytes + 2 * needs.total_bytes + self._list_bytes(n_lists, n, embedding.row_ids)
+        queries = items if isinstance(items, np.ndarray) else self.embed(items, own_bytes)
+        held = self._list_bytes(n_lists, n, embedding.row_ids) + queries.nbytes * isinstance(queries, np.ndarray)
+        views = self._prepare([embedding], replace(needs, driver_bytes=needs.driver_bytes + held))
+        numbers, scores = (self._new_lists(n_lists, n, dtype, batch) for dtype in (np.int64, views.dtype))
+        for part in slices(n_lists, batch):
             vectors = queries[part]
-            if vectors.ndim == 1:
+            if are_known:
                 rows, places = np.unique(vectors, return_inverse=True)
                 vectors = to_dense(take_rows(self.engine, views, rows)[0])[places]
             step = partial(_offer_similar, Queries(unit_rows(vectors)), views)
-            found = self.engine.map_reduce(step, partial(Best, len(vectors), n, views.dtype))
-            best.scores[part], best.numbers[part] = found.scores, found.numbers
-        return best
+            found = self.engine.map_reduce(step, partial(Best, len(vectors), n_found, views.dtype))
+            scores[part], numbers[part] = found.without(queries[part]) if are_known else (found.scores, found.numbers)
+            del found
+        return numbers, scores
+
+    def _list_bytes(self, n_lists: int, n: int, ids: Ids | None) -> int:
+        """Return the memory that the finished lists take: all of them with their IDs, or what one pass finds."""
+        if not self.returns_lists_whole:
+            return 16 * min(n_lists * n, _VALUES_PER_PASS // 3)
+        names = 0 if ids is None or isinstance(ids, np.ndarray) else ids.nbytes // len(ids) + 72
+        return _PLACE_BYTES * n_lists * n + names * min(n_lists * n, len(ids if ids is not None else ()))
+
+    def _new_lists(self, n_lists: int, n: int, dtype: DTypeLike, batch: int) -> Rows:
+        if self.returns_lists_whole or n_lists == batch or not n:
+            return np.empty((n_lists, n), dtype)
+        lists = ChunkedArray(self.engine.scratch.new_folder(), (n_lists, n), dtype, batch)
+        self.engine.scratch.tie(lists.url, lists)
+        return lists
 
     def _needs(self, shared_bytes: int, sample_bytes: int) -> Needs:
         return Needs(
@@ -154,7 +174,9 @@ class Service:
     def _scoring_needs(self, scorer: Scorer, sample_bytes: int) -> Needs:
         needs = self._needs(int(scorer.nbytes * (1 + sum(SHARES))), sample_bytes)
         row_bytes = needs.row_bytes + 3 * scorer.users.dense[0].nbytes
-        return replace(needs, row_bytes=row_bytes, row_work=scorer.users.dense.size)
+        # Making shortlists takes a few numbers for each user.
+        driver_bytes = needs.driver_bytes + 48 * len(scorer.users.dense)
+        return replace(needs, row_bytes=row_bytes, driver_bytes=driver_bytes, row_work=scorer.users.dense.size)
 
     def _prepare(self, matrices: Sequence[Matrix], needs: Needs) -> Views:
         dtype = self.fold_in.projector.dtype
@@ -165,6 +187,10 @@ class Service:
         """The engine's copy of a Dask array ends with the engine."""
         is_copy = any(files.contains(self.engine.scratch.url, url) for url in matrix.urls)
         return gather(self.engine, matrix.stream(), matrix.name, in_memory=False) if is_copy else matrix
+
+
+def _lists_per_pass(n_lists: int, n: int, vector_length: int) -> int:
+    return min(max(_VALUES_PER_PASS // (3 * n + vector_length), 1), n_lists)
 
 
 def _embed_block(fold_in: FoldIn, content: Views, embedding: Rows, rows: slice) -> None:

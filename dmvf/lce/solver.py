@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dmvf.algorithms.footprint import name_bytes
 from dmvf.algorithms.graph import Laplacian
 from dmvf.algorithms.survey import Summary
 from dmvf.engine.engine import Engine, Rows
@@ -148,7 +149,7 @@ def fit_needs(views: Sequence[Matrix], rank: int, dtype: np.dtype, n_edges: int 
         shared_bytes=components + grams,
         total_bytes=components + grams,
         temporary_bytes=dense,
-        driver_bytes=components + components // 2,
+        driver_bytes=components + components // 2 + name_bytes(views),
         rank=rank,
         row_work=2 * rank**2 + 20 * rank,
         exchange_bytes=(n_edges or 0) * (rank * dtype.itemsize + 4),

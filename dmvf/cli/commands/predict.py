@@ -1,7 +1,6 @@
 """`dmvf predict`."""
 
 import argparse
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dmvf
@@ -25,37 +24,21 @@ def _predict(arguments: argparse.Namespace) -> Result:
         return _score_users(arguments, model)
     if not deepmvc.input_paths(arguments):
         fitted = {"label": model.labels_, "outlier_score": model.outlier_scores_, "margin": model.margins_}
-        return using.write_result(arguments, _cluster_batches(fitted, model.row_ids_))
+        return using.write_samples(arguments, using.fitted_ids(model), fitted)
     with deepmvc.open_views(arguments, model) as inputs:
         with options.cluster_of(arguments):
             columns = model.score_new(using.loaded_if_small(inputs["views"], 1), mask=inputs.get("mask"))
-        return using.write_result(arguments, _cluster_batches(columns, using.row_ids_of(inputs["views"])))
+        return using.write_samples(arguments, using.row_ids_of(inputs["views"]), columns)
 
 
 def _score_users(arguments: argparse.Namespace, model: Any) -> Result:
+    """A row for each pair, since a column for each user would be too wide for any reader."""
+    from dmvf.storage.batches import Axis, pair_batches
+
     if not arguments.view or arguments.mask:
         raise InputError(f"{arguments.model} is an LCE model. Name the new items with --content, and no --mask.")
     with open_inputs(arguments, arguments.view, model=model) as (views,):
         with options.cluster_of(arguments):
             scores = model.predict(views)
-        return using.write_result(arguments, _score_batches(scores, using.row_ids_of(views), model.user_ids_))
-
-
-def _cluster_batches(columns: Mapping[str, Any], ids: Any) -> Iterator[dict[str, Any]]:
-    import numpy as np
-
-    for start in range(0, len(columns["label"]), using.BATCH_VALUES):
-        batch = {name: np.asarray(values[start : start + using.BATCH_VALUES]) for name, values in columns.items()}
-        yield {"id": using.ids_at(ids, start, len(batch["label"])), **batch}
-
-
-def _score_batches(scores: Any, item_ids: Any, user_ids: Any) -> Iterator[dict[str, Any]]:
-    """A row for each pair, since a column for each user would be too wide for any reader."""
-    import numpy as np
-
-    users, step = using.ids_at(user_ids, 0, scores.shape[1]), max(using.BATCH_VALUES // scores.shape[1], 1)
-    for start in range(0, len(scores), step):
-        batch = np.asarray(scores[start : start + step])
-        items = using.ids_at(item_ids, start, len(batch))
-        rows, columns = np.indices(batch.shape, np.int32).reshape(2, -1)
-        yield {"item": using.id_column(items, rows), "user": using.id_column(users, columns), "score": batch.ravel()}
+        items, users = Axis("item", using.row_ids_of(views)), Axis("user", model.user_ids_)
+        return using.write_result(arguments, pair_batches(items, users, scores))

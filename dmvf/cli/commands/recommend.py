@@ -1,8 +1,6 @@
 """`dmvf recommend` and `dmvf components`."""
 
 import argparse
-import tempfile
-from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,12 +10,8 @@ from dmvf.cli.inputs import open_inputs
 from dmvf.cli.parser import Commands, Result
 from dmvf.errors import InputError
 
-# For each kind of list: the columns that name its owner and its entries, and the options that it takes.
-_KINDS = {
-    "users": ("item", "user", {"content"}),
-    "items": ("user", "item", {"content", "user", "exclude"}),
-    "similar": ("item", "similar_item", {"content", "item"}),
-}
+# The options that each kind of list takes.
+_KINDS = {"users": {"content"}, "items": {"content", "user", "exclude"}, "similar": {"content", "item"}}
 
 
 def register(commands: Commands) -> None:
@@ -52,10 +46,10 @@ def _components(arguments: argparse.Namespace) -> Result:
 
 
 def _recommend(arguments: argparse.Namespace) -> Result:
-    owner, entry, allowed = _KINDS[arguments.what]
+    allowed = _KINDS[arguments.what]
     given = {name for name in ("content", "user", "exclude", "item") if getattr(arguments, name)}
     if stray := given - allowed:
-        fitting = next(kind for kind, (*_, names) in _KINDS.items() if min(stray) in names)
+        fitting = next(kind for kind, names in _KINDS.items() if min(stray) in names)
         raise InputError(f"--{min(stray)} does not apply to --what {arguments.what}. Add --what {fitting}.")
     if arguments.what != "items" and len(given) != 1:
         raise InputError(f"--what {arguments.what} needs {' or '.join(f'--{name}' for name in sorted(allowed))}.")
@@ -63,17 +57,14 @@ def _recommend(arguments: argparse.Namespace) -> Result:
     using.require_lce(model, arguments.model)
     with ExitStack() as stack:
         content, seen = _open(arguments, model, stack)
-        owners = None if content is None else using.row_ids_of(content)
         with options.cluster_of(arguments):
             if arguments.what == "users":
-                found = model.recommend_users(using.loaded_if_small(content or (), arguments.n), arguments.n)
+                lists = model.recommend_users(content, arguments.n, as_table=True)
             elif arguments.what == "items":
-                found = model.recommend_items(arguments.user, content, arguments.n, exclude=seen)
-                owners = _typed(arguments.user, model.user_ids_) if arguments.user else model.user_ids_
+                lists = model.recommend_items(arguments.user, content, arguments.n, exclude=seen, as_table=True)
             else:
-                found = model.similar_items(arguments.item, content, arguments.n)
-                owners = _typed(arguments.item, model.row_ids_) if arguments.item else owners
-        return using.write_result(arguments, _batches(owner, entry, owners, *found))
+                lists = model.similar_items(arguments.item, content, arguments.n, as_table=True)
+        return using.write_result(arguments, lists)
 
 
 def _open(arguments: argparse.Namespace, model: Any, stack: ExitStack) -> tuple[list[Any] | None, Any]:
@@ -84,28 +75,19 @@ def _open(arguments: argparse.Namespace, model: Any, stack: ExitStack) -> tuple[
         return content, seen[0][0] if seen else None
     if not excluded:
         return None, None
+    return None, stack.enter_context(open_inputs(arguments, [_fitted_items(arguments, model, stack)], *excluded))[1][0]
+
+
+def _fitted_items(arguments: argparse.Namespace, model: Any, stack: ExitStack) -> str:
+    """Files are aligned with the first one given, so write an empty one that stands for the fitted items."""
     import scipy.sparse
 
-    # Files are aligned with the first one given, so this empty one stands for the fitted items.
-    items = stack.enter_context(tempfile.TemporaryDirectory()) + "/fitted-items.zarr"
-    dmvf.write_matrix(scipy.sparse.csr_array((len(model.embedding_), 1)), items, row_ids=model.row_ids_)
-    return None, stack.enter_context(open_inputs(arguments, [items], *excluded))[1][0]
+    from dmvf.kernels.blocks import slices
+    from dmvf.storage.scratch import Scratch
 
-
-def _typed(texts: list[str], ids: Any) -> list[Any]:
-    return texts if ids is not None and ids.dtype == object else [int(text) for text in texts]
-
-
-def _batches(owner: str, entry: str, owners: Any, entries: Any, scores: Any) -> Iterator[dict[str, Any]]:
-    import numpy as np
-
-    step = max(using.BATCH_VALUES // max(scores.shape[1], 1), 1)
-    for start in range(0, len(scores), step):
-        values = np.asarray(scores[start : start + step])
-        rows, places = np.nonzero(values > -np.inf)
-        yield {
-            owner: using.id_column(using.ids_at(owners, start, len(values)), rows),
-            "rank": places + 1,
-            entry: using.id_column(np.asarray(entries[start : start + step]).ravel(), rows * values.shape[1] + places),
-            "score": values[rows, places],
-        }
+    scratch = Scratch(using.computing_settings(arguments)["work_dir"])
+    stack.callback(scratch.remove)
+    path = f"{scratch.new_folder()}/fitted-items.zarr"
+    blocks = (scipy.sparse.csr_array((rows.stop - rows.start, 1)) for rows in slices(len(model.embedding_), 1 << 20))
+    dmvf.write_matrix(blocks, path, row_ids=using.fitted_ids(model))
+    return path

@@ -1,8 +1,6 @@
 """`dmvf transform`."""
 
 import argparse
-from collections.abc import Iterator
-from typing import Any
 
 import dmvf
 from dmvf.cli import options, using
@@ -23,19 +21,8 @@ def _transform(arguments: argparse.Namespace) -> Result:
     if not arguments.view:
         if not is_lce:
             raise InputError("There are no samples to transform. Name their views with --view.")
-        return using.write_result(arguments, _batches(model.embedding_, model.row_ids_, "component"))
+        return using.write_samples(arguments, using.fitted_ids(model), {"component": model.embedding_})
     with open_inputs(arguments, arguments.view, model=model) as (views,):
         with options.cluster_of(arguments):
             values = model.transform(using.loaded_if_small(views, model.n_components if is_lce else model.n_clusters))
-        prefix = "component" if is_lce else "cluster"
-        return using.write_result(arguments, _batches(values, using.row_ids_of(views), prefix))
-
-
-def _batches(values: Any, ids: Any, prefix: str) -> Iterator[dict[str, Any]]:
-    import numpy as np
-
-    step = max(4 * using.BATCH_VALUES // values.shape[1], 1)
-    for start in range(0, len(values), step):
-        batch = np.asarray(values[start : start + step])
-        columns = {f"{prefix}_{index}": column for index, column in enumerate(batch.T)}
-        yield {"id": using.ids_at(ids, start, len(batch)), **columns}
+        return using.write_samples(arguments, using.row_ids_of(views), {"component" if is_lce else "cluster": values})
