@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 
 
@@ -9,6 +10,8 @@ def shorten_fixed_costs() -> None:
     # Imports make many lasting objects, which full collections would search again and again, also at the exit.
     gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)
+    # Arrow's own allocator is no faster here, and keeps freed memory that nothing else can use.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     _hide_pandas_from_arrow()
 
 

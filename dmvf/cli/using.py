@@ -40,7 +40,10 @@ def load_model(arguments: argparse.Namespace, inputs: Sequence[str]) -> Any:
 
 def load_with_resources(arguments: argparse.Namespace) -> Any:
     """Load the model with this command's resources in place of the fit's."""
+    from dmvf.algorithms.footprint import require_room_to_load
+
     settings = {"max_memory": None, "n_jobs": None, **computing_settings(arguments)}
+    require_room_to_load(arguments.model, settings["max_memory"])
     return dmvf.load(arguments.model).set_params(**settings)
 
 
@@ -74,6 +77,9 @@ def write_samples(arguments: argparse.Namespace, ids: Any, results: Mapping[str,
 def write_result(arguments: argparse.Namespace, batches: Iterable[Mapping[str, Any]]) -> Result:
     import dask.threaded
 
+    from dmvf.engine.resources import release_freed_memory
+
+    release_freed_memory()
     # Left to choose, Dask would import `distributed` to look for a cluster.
     with dask.config.set(scheduler=dask.threaded.get):
         n_rows = dmvf.write_table(batches, arguments.output, overwrite=arguments.overwrite)

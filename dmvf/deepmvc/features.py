@@ -16,23 +16,27 @@ def top_features(
     """`names` maps each view's name to its features' names, or to None if they have only numbers."""
     found: list[list[dict[str, Any]]] = [[] for _ in sizes]
     for (view, features), weighted, original in zip(names.items(), centres, originals, strict=True):
-        totals = sizes @ weighted, sizes @ original
+        # A product with whole numbers would first copy all the centres to float64.
+        totals = [np.einsum("i,ij->j", sizes.astype(float), values) for values in (weighted, original)]
         for cluster, size in enumerate(sizes):
             n_others = sizes.sum() - size
-            others, plain_others = (
-                (total - size * values[cluster]) / n_others if n_others else values[cluster]
-                for total, values in zip(totals, (weighted, original), strict=True)
-            )
-            scores = weighted[cluster] - others
+            scores = weighted[cluster] - _others(totals[0], weighted[cluster], size, n_others)
             best = np.sort(np.argpartition(-np.abs(scores), min(n, len(scores)) - 1)[:n])
-            for column, feature in zip(best, (best if features is None else features[best]).tolist(), strict=True):
+            plain_others = _others(totals[1][best], original[cluster, best], size, n_others)
+            named = (best if features is None else features[best]).tolist()
+            for column, feature, others in zip(best, named, plain_others, strict=True):
                 found[cluster].append(
                     {
                         "view": view,
                         "feature": feature,
                         "score": float(scores[column]),
                         "center": float(original[cluster, column]),
-                        "others": float(plain_others[column]),
+                        "others": float(others),
                     }
                 )
     return [sorted(features, key=lambda feature: -abs(feature["score"]))[:n] for features in found]
+
+
+def _others(total: np.ndarray, own: np.ndarray, size: int, n_others: int) -> np.ndarray:
+    """Return the mean of the other clusters' samples."""
+    return (total - size * own) / n_others if n_others else own

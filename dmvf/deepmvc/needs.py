@@ -11,6 +11,7 @@ from dmvf.algorithms.sampling import sample_size, sample_values
 from dmvf.deepmvc.sketch import LARGE_JOBS, MAX_NEIGHBORS, view_rank
 from dmvf.engine.plan import Needs
 from dmvf.kernels.blocks import padded_width
+from dmvf.storage.batches import TABLE_BYTES
 from dmvf.storage.matrices import Matrix
 
 
@@ -56,6 +57,7 @@ def measuring_needs(
         shared_bytes=centre_bytes,
         total_bytes=0,
         driver_bytes=2 * centre_bytes + held_bytes,
+        reserved_bytes=TABLE_BYTES,
         rank=n_clusters + 16,
         weighted=weighted,
     )

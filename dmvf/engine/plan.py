@@ -14,7 +14,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from dmvf.engine.resources import Resources, resident_bytes
+from dmvf.engine.resources import Resources, release_freed_memory, resident_bytes
 from dmvf.errors import BudgetError
 from dmvf.storage.chunks import CHUNK_BYTES, ChunkedArray
 from dmvf.storage.foreign import ForeignArray
@@ -52,6 +52,7 @@ class Needs:
     row_work: int = 0  # further multiply-adds per row
     temporary_bytes: int = 0  # further temporaries of a thread
     exchange_bytes: int = 0  # scratch space for moving rows along a graph
+    reserved_bytes: int = 0  # for what follows the passes, if their results stay in memory
     weighted: bool = False  # whether each block is copied to weigh it
     passes: str = "1"
 
@@ -97,6 +98,21 @@ class Plan:
         return "\n".join(f"{label:<20}{text}" for label, text in lines.items())
 
 
+class Shortfall(BudgetError):
+    """A refusal that knows the budget with which the job would run."""
+
+    def __init__(self, given: str, needed: int, uses: str) -> None:
+        super().__init__(given, needed, uses)
+        self.needed = needed
+
+    def __str__(self) -> str:
+        given, needed, uses = self.args
+        return (
+            f"{given}, but this job needs {format_size(needed * 1.01)}: "
+            f"{format_size(RUNTIME_BYTES)} for Python and its libraries, and the rest for {uses}"
+        )
+
+
 def format_size(n_bytes: float) -> str:
     """Decimal units, as in `max_memory="1GB"`."""
     power = min(int(math.log10(max(n_bytes, 1))) // 3, 5)
@@ -104,6 +120,8 @@ def format_size(n_bytes: float) -> str:
 
 
 def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources) -> Plan:
+    if 4 * resident_bytes() > resources.driver_memory:
+        release_freed_memory()
     job = _Job(matrices, dtype, needs, resources)
     layouts = job.layouts()
     if job.driver_bytes <= resources.driver_memory:
@@ -114,12 +132,11 @@ def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resourc
     least = max(job.driver_bytes, layouts[-1].fixed_bytes + layouts[-1].n_threads * _ALLOCATOR_SLACK * job.sane_room)
     budget = min(job.budget, resources.driver_memory)
     owner = "max_memory, or 70% of a worker's limit," if resources.n_workers else "max_memory"
-    raise BudgetError(
-        f"{owner} is {format_size(budget)}, but this job needs {format_size(least * 1.01)}: "
-        f"{format_size(RUNTIME_BYTES)} for Python and its libraries, and the rest for arrays of "
-        f"{needs.rank:,} × {sum(m.shape[1] for m in matrices):,} features, the names of features and users, "
-        "lists that are returned whole, and a block of the input. "
-        "Raise max_memory, or use dtype float32, fewer components or clusters, or fewer features."
+    raise Shortfall(
+        f"{owner} is {format_size(budget)}",
+        least,
+        f"arrays of {needs.rank:,} × {sum(m.shape[1] for m in matrices):,} features, names, ranked lists and a block "
+        "of the input. Raise max_memory, or use dtype float32, fewer components or clusters, or fewer features.",
     )
 
 
@@ -226,7 +243,7 @@ class _Job:
         sizes = self.block_bytes(block_rows)
         peak = layout.fixed_bytes + layout.n_threads * _ALLOCATOR_SLACK * int(sizes.max())
         may_keep = not self.resources.n_workers and dask.config.get("dmvf.in-memory", True)
-        spare = self.budget - peak - sum(m.nbytes for m in self.matrices if m.in_memory)
+        spare = self.budget - peak - self.needs.reserved_bytes - sum(m.nbytes for m in self.matrices if m.in_memory)
 
         result_bytes = self.n_rows * self.needs.sample_bytes
         # Tiny results stay in memory even if the caller's own arrays have used up the budget.

@@ -68,6 +68,14 @@ def reuse_freed_blocks() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
 
 
+def release_freed_memory() -> None:
+    """Hand back what the allocators keep of an earlier stage's memory, which the next stage's would not reuse."""
+    if pyarrow := sys.modules.get("pyarrow"):
+        pyarrow.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def resident_bytes() -> int:
     return psutil.Process().memory_info().rss
 

@@ -32,6 +32,7 @@ from dmvf.kernels.blocks import slices, to_dense
 from dmvf.lce.inputs import Seen
 from dmvf.lce.scoring import FoldIn, Scorer
 from dmvf.storage import files
+from dmvf.storage.batches import TABLE_BYTES
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.ids import Ids, row_ids_of
 from dmvf.storage.matrices import Matrix, to_scipy
@@ -56,7 +57,7 @@ class Service:
         """`reserved_bytes` are left free, for what follows while the result is held."""
         rank, dtype = self.fold_in.rank, self.fold_in.projector.dtype
         needs = self._needs(self.fold_in.projector.nbytes, rank * dtype.itemsize)
-        views = self._prepare(content, replace(needs, driver_bytes=needs.driver_bytes + reserved_bytes))
+        views = self._prepare(content, replace(needs, reserved_bytes=needs.reserved_bytes + reserved_bytes))
         embedding = self.engine.new_rows((rank,), dtype)
         self.engine.collect(partial(_embed_block, self.fold_in, views, embedding))
         return embedding
@@ -168,6 +169,7 @@ class Service:
             driver_bytes=max(self.held_bytes - shared_bytes, 0),
             rank=self.fold_in.rank,
             temporary_bytes=TILE_BYTES,
+            reserved_bytes=TABLE_BYTES,
             weighted=True,
         )
 

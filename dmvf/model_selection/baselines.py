@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from dmvf.algorithms.ranking import all_scores, join_dense, join_sparse
+from dmvf.engine.plan import Needs
 from dmvf.kernels.blocks import Block, Csr, cast, padded_copy, padded_zeros, slices
 from dmvf.kernels.products import add_product, add_transposed_product
 from dmvf.lce import profiles
@@ -28,13 +29,29 @@ def popularity(holdout: Holdout) -> Ranker:
 
 def profile(holdout: Holdout) -> Ranker:
     """Score by the cosine between an item and the sum of the user's training items."""
-    n_users, n_features = len(holdout.user_counts), sum(view.shape[1] for view in holdout.train[:-1])
-    n_values = int(holdout.user_counts.sum() * (holdout.row_values + 4))
-    driver, thread = profiles.profile_bytes(n_values, n_users, n_features, 2 * profiles.MAX_VALUES)
-    data = holdout.ready(holdout.train, replace(STREAMING, driver_bytes=driver, temporary_bytes=thread))
+    n_users, n_features, n_values = _profile_sizes(holdout)
+    data = holdout.ready(holdout.train, profile_needs(holdout))
     length = n_features if n_values <= 2 * profiles.MAX_VALUES else max(2 * profiles.MAX_VALUES // n_users, 1)
     postings = profiles.learn_profiles(holdout.engine, data, holdout.user_counts, holdout.row_values, length)
     return Ranker(partial(_score_profiles, postings), postings.nbytes, n_users)
+
+
+def profile_needs(holdout: Holdout) -> Needs:
+    n_users, n_features, n_values = _profile_sizes(holdout)
+    driver, thread = profiles.profile_bytes(n_values, n_users, n_features, 2 * profiles.MAX_VALUES)
+    return replace(STREAMING, driver_bytes=driver, temporary_bytes=thread)
+
+
+def profile_bytes(holdout: Holdout, max_values: int = 2 * profiles.MAX_VALUES) -> int:
+    """Return the most that the users' profiles take once they are learned."""
+    n_users, n_features, n_values = _profile_sizes(holdout)
+    return 8 * (min(n_values, n_users * n_features, max_values) + n_features)
+
+
+def _profile_sizes(holdout: Holdout) -> tuple[int, int, int]:
+    """Return the numbers of users, of features, and of the values that are summed."""
+    n_values = int(holdout.user_counts.sum() * (holdout.row_values + 4))
+    return len(holdout.user_counts), sum(view.shape[1] for view in holdout.train[:-1]), n_values
 
 
 def ridge(holdout: Holdout) -> tuple[Ranker, dict[str, float | str]] | None:

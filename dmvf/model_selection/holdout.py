@@ -27,6 +27,8 @@ from dmvf.storage.matrices import Matrix, from_scipy, to_scipy
 STREAMING = Needs(row_bytes=16, sample_bytes=16, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=16, weighted=True)
 # With fewer rows in a tile, reading the users' vectors would take longer than multiplying them.
 _TILE_SCORES, _LEAST_TILE_ROWS = 1 << 21, 32
+# Scoring users' lists takes several numbers for each place in them.
+_PLACES_AT_ONCE, _PLACE_BYTES = 1 << 20, 64
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,11 @@ class Ranker:
 class Holdout:
     """Everything that is learned, from the weighting to which users exist, comes from the training items alone."""
 
-    def __init__(self, engine: Engine, inputs: Inputs, labels: np.ndarray, preprocess: str | None) -> None:
+    def __init__(self, engine: Engine, inputs: Inputs, labels: np.ndarray, preprocess: str | None, rank: int) -> None:
+        """`rank` is the highest that will be fitted."""
+        # Gathering in memory takes two copies at once, beside the caller's own. A fit then holds its embedding too.
+        held = 8 * sum(m.nbytes for m in inputs.matrices) + 2 * len(labels) * rank * inputs.dtype.itemsize
+        self._fits_in_memory = held <= engine.resources.driver_memory // 2
         self.engine, self.dtype, self._inputs, self._labels = engine, inputs.dtype, inputs, labels
         engine.make_plan(inputs.matrices, inputs.dtype, STREAMING)
         ready = Views(engine.prepare(inputs.matrices), inputs.dtype)
@@ -89,17 +95,23 @@ class Holdout:
     def measure(self, ranker: Ranker, items: Sequence[Matrix], n: int) -> dict[str, float]:
         """Rank the users for each of `items`, and keep the `n` best of them for each user."""
         n_items, n_users = items[-1].shape
-        needs = replace(
-            STREAMING,
-            shared_bytes=ranker.nbytes,
-            total_bytes=16 * n_users * min(n, n_items),
-            row_work=ranker.work + 50 * n_users,
-            temporary_bytes=ranker.temporary_bytes + TILE_BYTES + 24 * min(n_items, _tile_rows(n_users)) * n_users,
-        )
+        needs = measuring_needs(ranker, n_items, n_users, n)
         step = partial(_rank_block, ranker, self.ready(items, needs))
         ndcg, best = self.engine.map_reduce(step, partial(_no_rankings, n_users, min(n, n_items), ranker.dtype))
-        top = metrics.top_n_scores(best.numbers, items[-1])
+        top = self._score_lists(best.numbers, items[-1])
         return {"ndcg": float(ndcg[0] / n_items), **{f"{name}@{n}": value for name, value in top.items()}}
+
+    def _score_lists(self, lists: np.ndarray, relevance: Matrix) -> dict[str, float]:
+        """Return the means over the users with a relevant item, taking some of them at a time."""
+        counts, everything = np.zeros(len(lists), np.int64), np.ones(len(relevance), bool)
+        for block in self._blocks(relevance, everything) if lists.size > _PLACES_AT_ONCE else ():
+            add_nonzero_counts(counts, block)
+        if not len(users := np.flatnonzero(counts)):
+            return metrics.top_n_scores(lists, relevance)
+        groups = [users[part] for part in slices(len(users), _PLACES_AT_ONCE // lists.shape[1])]
+        found = [metrics.top_n_scores(lists[group], self._copy(relevance, everything, group)) for group in groups]
+        sizes = list(map(len, groups))
+        return {name: float(np.average([scores[name] for scores in found], weights=sizes)) for name in found[0]}
 
     def _blocks(self, matrix: Matrix, chosen: np.ndarray) -> Iterator[Block]:
         start = 0
@@ -113,9 +125,22 @@ class Holdout:
         blocks = self._blocks(matrix, chosen)
         blocks = blocks if columns is None else (_take_columns(block, columns) for block in blocks)
         blocks = blocks if weighting is None else map(weighting.apply, blocks)
-        # Gathering in memory takes two copies at once, beside the caller's own.
-        fits = 8 * sum(m.nbytes for m in self._inputs.matrices) <= self.engine.resources.driver_memory // 2
-        return gather(self.engine, blocks, matrix.name, fits and self.engine.plan.results_in_memory)
+        return gather(self.engine, blocks, matrix.name, self._fits_in_memory and self.engine.plan.results_in_memory)
+
+
+def measuring_needs(ranker: Ranker, n_items: int, n_users: int, n: int) -> Needs:
+    """Return what `Holdout.measure` needs."""
+    n_places = n_users * min(n, n_items)
+    total_bytes = n_places * (8 + np.dtype(ranker.dtype).itemsize)
+    tiles = ranker.temporary_bytes + TILE_BYTES + 24 * min(n_items, _tile_rows(n_users)) * n_users
+    return replace(
+        STREAMING,
+        shared_bytes=ranker.nbytes,
+        total_bytes=total_bytes,
+        row_work=ranker.work + 50 * n_users,
+        # The lists are scored once the threads have finished, and have left their room.
+        temporary_bytes=max(tiles, _PLACE_BYTES * min(n_places, _PLACES_AT_ONCE) - total_bytes),
+    )
 
 
 def _take_columns(block: Block, columns: np.ndarray) -> Block:

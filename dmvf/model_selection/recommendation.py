@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -13,15 +13,17 @@ from dmvf.algorithms import neighbors
 from dmvf.algorithms.parameters import RUN_SETTINGS, require_choice, require_integer
 from dmvf.algorithms.progress import Progress
 from dmvf.algorithms.ranking import all_scores
+from dmvf.engine.plan import Shortfall, make_plan
 from dmvf.engine.signals import exit_on_sigterm
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import Block
+from dmvf.kernels.blocks import Block, padded_width
 from dmvf.lce.estimator import LCE
 from dmvf.lce.inputs import open_inputs
+from dmvf.lce.profiles import MAX_VALUES
 from dmvf.lce.recommender import MAX_RECOMMENDATIONS
 from dmvf.lce.scoring import Scorer
 from dmvf.model_selection import baselines
-from dmvf.model_selection.holdout import Holdout, Ranker
+from dmvf.model_selection.holdout import Holdout, Ranker, measuring_needs
 from dmvf.model_selection.splitting import label_items
 from dmvf.storage import claims, files
 from dmvf.storage.checkpoints import Checkpoint
@@ -64,15 +66,17 @@ def evaluate_lce(
     item, and to "ndcg@50", "recall@50" and "map@50" of items for each user. "items" and "users" are counts, and
     "ridge" holds its settings, or None.
     """
-    with _holding_out(model, content, interactions, graph, split, "test", n) as (holdout, progress):
+    with _holding_out([model], content, interactions, graph, split, "test", n) as (holdout, progress):
         items = holdout.part("test")
         scores = {"lce": holdout.measure(_fit(model, holdout, partial(_build_graph, holdout)), items, n)}
         progress.say("scoring the baselines")
         scores |= {name: holdout.measure(make(holdout), items, n) for name, make in _BASELINES.items()}
-        if tuned := ridge and baselines.ridge(holdout):
-            scores["ridge"] = holdout.measure(tuned[0], items, n)
+        tuned = None
+        with suppress(Shortfall):  # Ridge is left out where the data is too large for it.
+            if found := ridge and baselines.ridge(holdout):
+                scores["ridge"], tuned = holdout.measure(found[0], items, n), found[1]
     users = len(holdout.user_counts)
-    return {"scores": scores, "items": holdout.sizes, "users": users, "ridge": tuned[1] if tuned else None}
+    return {"scores": scores, "items": holdout.sizes, "users": users, "ridge": tuned}
 
 
 def sweep_lce(
@@ -110,11 +114,10 @@ def sweep_lce(
     """
     require_choice("metric", metric, dict.fromkeys([*METRICS, *(name.replace("@n", f"@{n}") for name in METRICS)]))
     candidates = _expand(model, DEFAULT_GRID if grid is None else grid)
-    uses_graph = max(candidates, key=lambda candidate: candidate.graph_weight)
     with ExitStack() as stack:
         if checkpoint is not None:
             stack.enter_context(claims.claim(files.locate(checkpoint)))
-        holding = _holding_out(uses_graph, content, interactions, graph, split, "validation", n)
+        holding = _holding_out(candidates, content, interactions, graph, split, "validation", n)
         holdout, progress = stack.enter_context(holding)
         items, graphs = holdout.part("validation"), cache(partial(_build_graph, holdout))
         done = _Scores(checkpoint, model, holdout, n)
@@ -165,8 +168,16 @@ class _Scores(dict[str, Scores]):
 
 @contextmanager
 def _holding_out(
-    model: LCE, content: Any, interactions: Any, graph: Any, split: Mapping[str, Any] | None, part: str, n: int
+    models: Sequence[LCE],
+    content: Any,
+    interactions: Any,
+    graph: Any,
+    split: Mapping[str, Any] | None,
+    part: str,
+    n: int,
 ) -> Iterator[tuple[Holdout, Progress]]:
+    """`models` are those that will be fitted. They differ only in the swept parameters."""
+    model = max(models, key=lambda model: model.graph_weight)
     model._check_parameters()
     require_integer("n", n, 1, MAX_RECOMMENDATIONS)
     if interactions is None:
@@ -175,7 +186,29 @@ def _holding_out(
         inputs = open_inputs(engine, content, interactions, graph if model.graph_weight > 0 else None, model.dtype)
         labels, progress = label_items(split, len(inputs.views[0]), part), Progress("LCE", model.verbose)
         progress.say(f"splitting {len(labels):,} items")
-        yield Holdout(engine, inputs, labels, model.preprocess), progress
+        largest = {name: max(getattr(model, name) for model in models) for name in ("n_components", "n_neighbors")}
+        holdout = Holdout(engine, inputs, labels, model.preprocess, largest["n_components"])
+        _require_room(model._with(**largest, preprocess=None), holdout, holdout.sizes[part], n)
+        yield holdout, progress
+
+
+def _require_room(model: LCE, holdout: Holdout, n_items: int, n: int) -> None:
+    """Refuse now if any stage would be refused, and name a budget that is enough for all of them."""
+    (*content, interactions), dtype = holdout.train, holdout.dtype
+    n_users, row_bytes = interactions.shape[1], padded_width(model.n_components + 1, dtype) * dtype.itemsize
+    vectors = row_bytes * sum(view.shape[1] for view in holdout.train)
+    held = max(vectors + baselines.profile_bytes(holdout, MAX_VALUES), baselines.profile_bytes(holdout))
+    ranker = Ranker(np.asarray, held, 0, dtype=np.float32 if model.scoring == "auto" else dtype)
+    stages = [measuring_needs(ranker, n_items, n_users, n), baselines.profile_needs(holdout)]
+    plans = [partial(make_plan, holdout.train, dtype, needs, holdout.engine.resources) for needs in stages]
+    refusals = []
+    for plan in [*plans, partial(model.plan, content, interactions, holdout.graph)]:
+        try:
+            plan()
+        except Shortfall as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise max(refusals, key=lambda refusal: refusal.needed)
 
 
 def _expand(model: LCE, grid: Mapping[str, Sequence[Any]]) -> list[LCE]:

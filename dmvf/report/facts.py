@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError
+from dmvf.kernels.blocks import slices
 
 MAP_SAMPLES = 1500
 _FEWEST_FOR_TSNE = 10
+_TILE_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,17 @@ def sample_map(model: Any, views: Any) -> tuple[np.ndarray, np.ndarray]:
 def centre_map(model: Any) -> np.ndarray:
     """Return the centres' first two principal components, each view weighted as in the fit."""
     pairs = zip(model.view_weights_ / model.view_weights_.max(), model.cluster_centers_, strict=True)
-    return _principal(np.hstack([weight * centres for weight, centres in pairs]))
+    n_clusters = len(model.cluster_sizes_)
+    if sum(model.view_widths_) <= n_clusters:
+        return _principal(np.hstack([weight * centres for weight, centres in pairs]))
+    # The centres' products with each other give the same map, and take no copies of a wide view.
+    products = np.zeros((n_clusters, n_clusters))
+    for weight, centres in pairs:
+        for columns in slices(centres.shape[1], max(_TILE_VALUES // n_clusters, 1)):
+            tile = weight * (centres[:, columns] - centres[:, columns].mean(axis=0, dtype=float))
+            products += tile @ tile.T
+    scaled = _principal(products)
+    return scaled / np.sqrt(np.maximum(np.linalg.norm(scaled, axis=0), np.finfo(float).tiny))
 
 
 def _flatten(points: np.ndarray) -> np.ndarray:
@@ -96,5 +108,5 @@ def _principal(points: np.ndarray) -> np.ndarray:
 
 def _component_strengths(model: Any) -> np.ndarray:
     fitted = model.content_components_
-    squares = sum((view**2).sum(axis=1) for view in (fitted if isinstance(fitted, list) else [fitted]))
+    squares = sum(np.einsum("ij,ij->i", view, view) for view in (fitted if isinstance(fitted, list) else [fitted]))
     return np.sqrt(squares)

@@ -120,7 +120,7 @@ def _bars(ax: Any, names: Sequence[str], values: Any) -> None:
 
 def _label(name: str) -> str:
     """SVG cannot hold control characters."""
-    shown = "".join(character if character.isprintable() else " " for character in name)
+    shown = "".join(character if character.isprintable() else " " for character in name[: _LONGEST_NAME + 1])
     return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 1] + "…"
 
 

@@ -15,6 +15,8 @@ Batch = dict[str, Any]
 _BATCH_BYTES = 8 << 20
 _ROWS_PER_BATCH = 1 << 18
 _WHOLE_BYTES = 16 << 20
+# The memory that writing a table takes: a part of the results, a batch, and the writer's copies of it.
+TABLE_BYTES = 96 << 20
 
 
 @dataclass(frozen=True)
