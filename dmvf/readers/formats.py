@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from dmvf.readers.containers import find_object_reader, find_reader
 from dmvf.readers.layouts import Expected
 from dmvf.readers.logs import read_log
 from dmvf.readers.options import Reading
-from dmvf.readers.roles import Vocabulary, id_candidates, is_log, log_roles, wide_roles
+from dmvf.readers.roles import Vocabulary, column_of, id_candidates, is_log, log_roles, wide_roles
 from dmvf.readers.streams import suffix_of
 from dmvf.readers.tables import Table
 from dmvf.readers.transcribing import is_table_object
@@ -36,9 +37,12 @@ class Fitted:
     vocabulary: Vocabulary | None = None
     reading: Mapping[str, Any] | None = None
 
-    def knows(self, column: str) -> bool:
-        is_noted = any(column in names for names in (self.reading or {}).values() if isinstance(names, list))
-        return (is_noted and not column.isdecimal()) or (self.vocabulary is not None and self.vocabulary.uses(column))
+    @cached_property
+    def columns(self) -> set[str]:
+        """Return the columns that its file had, as far as their features and the options tell."""
+        noted = [name for names in (self.reading or {}).values() if isinstance(names, list) for name in names]
+        features = () if self.vocabulary is None else self.vocabulary.names
+        return {*(name for name in noted if not name.isdecimal()), *map(column_of, features)}
 
 
 class File:
@@ -68,8 +72,8 @@ class File:
                     "and its options."
                 )
         if self._read is None:
-            named = {*self.reading.column_names, self.reading.labels}
-            expected = Expected(lambda name: name in named or any(view.knows(name) for view in fitted), holds_labels)
+            named = [*self.reading.column_names, *([self.reading.labels] if self.reading.labels else [])]
+            expected = Expected([*named, *(name for view in fitted for name in view.columns)], holds_labels)
             self.table = Table(work, self._source, self.url, self.reading, expected)
 
     def read_arrays(self, work: Workspace, fitted: Fitted | None = None) -> tuple[list[View], Any]:

@@ -1,7 +1,7 @@
 """Tell a header from a first row."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -20,13 +20,11 @@ PROBED_COLUMNS = 200
 Column = Sequence[str]  # the first line's cell, and then those below it
 
 
-def has_header(
-    where: str, first: list[str], rest: list[list[str]], is_known: Callable[[str], bool], holds_labels: bool
-) -> bool:
-    """`is_known` tells the names that the user or a model gave to columns."""
+def has_header(where: str, first: list[str], rest: list[list[str]], known: Set[str], holds_labels: bool) -> bool:
+    """`known` are the names that the user or a model gave to columns."""
     columns = [[cell.strip() for cell in cells] for cells in zip(first[:PROBED_COLUMNS], *rest, strict=False)]
     words = [cell for cell in first if cell and not looks_like_number(cell)]
-    if any(map(is_known, words)) or any(map(_is_under_an_ids_name, columns)):
+    if not known.isdisjoint(words) or any(map(_is_under_an_ids_name, columns)):
         return True
     values = [column for column in columns if holds_numbers(c for c in column[1:] if not DATE.fullmatch(c))]
     texts = [column for column in columns if column not in values]
@@ -38,7 +36,7 @@ def has_header(
         # Pandas and R leave the corner above an index empty.
         index = columns[0][1:] if not first[0] and all(columns[0][1:]) else []
         is_index = bool(index) and (not holds_numbers(index) or _counts(index))
-        if is_index or (len(values) > 1 and all(is_known(column[0]) for column in values)):
+        if is_index or (len(values) > 1 and all(column[0] in known for column in values)):
             return True
         if not (index and (holds_whole_numbers(index) or all(map(str.isdecimal, index)))) and not _could_be_names(
             values, texts

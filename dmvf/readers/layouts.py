@@ -7,7 +7,7 @@ column of text. Here only what cannot be data is skipped, and a doubt is an erro
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -35,12 +35,22 @@ class Layout:
     n_lines: int  # that were looked at
 
 
-@dataclass(frozen=True)
 class Expected:
-    """What is known of a table before it is opened."""
+    """What is known of a table before it is opened: the `names` that the user's options or a model give to columns."""
 
-    is_name: Callable[[str], bool]  # of a column, by the user's options or a model
-    holds_labels: bool = False
+    def __init__(self, names: Iterable[str], holds_labels: bool = False) -> None:
+        self.names, self.holds_labels = set(names), holds_labels
+        self._by_lower_case = {name.lower(): name for name in sorted(self.names)}
+
+    def respell(self, header: list[str]) -> list[str]:
+        """Give the expected spelling to names that differ from it only in their case."""
+        unmet = self.names.difference(header)
+        spellings = [self._by_lower_case.get(name.lower()) if name not in self.names else None for name in header]
+        is_clear = Counter(spellings)
+        return [
+            new if new and new in unmet and is_clear[new] == 1 else old
+            for old, new in zip(header, spellings, strict=True)
+        ]
 
 
 def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected) -> Layout:
@@ -52,7 +62,7 @@ def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected
     is_from_r = _is_from_r([lines[line - 1] for line, _ in records[:2]], records, width)
     start = 0 if reading.skip_rows is not None or is_from_r else _find_start(records, width)
     (line, first), rest = records[start], [cells for _, cells in records[start + 1 :] if len(cells) == width]
-    first = [cell.strip() for cell in first]
+    first = expected.respell([cell.strip() for cell in first])
     if is_from_r or (len(first) == width - 1 and not any(map(looks_like_number, first)) and _has_row_names(rest)):
         first = ["", *first]
     elif len(first) == width + 1 and not first[-1]:
@@ -60,8 +70,8 @@ def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected
     numbered, is_header = [str(number + 1) for number in range(width + n_blank)], reading.header
     if is_header is None and not is_from_r:
         is_numbered = any(name in numbered and name not in first for name in (*reading.row_id, *reading.column_id))
-        is_known = lambda name: expected.is_name(name) and not (name in numbered and name in reading.column_names)  # noqa: E731
-        is_header = not is_numbered and has_header(f"{url}, line {line}", first, rest, is_known, expected.holds_labels)
+        known = expected.names - (reading.column_names & set(numbered))
+        is_header = not is_numbered and has_header(f"{url}, line {line}", first, rest, known, expected.holds_labels)
     is_header = is_header is not False
     if len(first) != width:
         odd = next(record for record in records[start + 1 :] if len(record[1]) == width)
@@ -77,8 +87,8 @@ def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected
     else:
         names, first_line, sample = numbered, line if start else skipped + 1, [first, *rest]
     not_numbers = reading.column_names - {*reading.value, *reading.numbers}
-    is_feature = lambda name: not (name in not_numbers or looks_like_id(name) or is_nameless(name))  # noqa: E731
-    places = [place for place, name in enumerate(names[: min(width, PROBED_COLUMNS)]) if is_feature(name)]
+    probed = enumerate(names[: min(width, PROBED_COLUMNS)])
+    places = [place for place, n in probed if not (n in not_numbers or looks_like_id(n) or is_nameless(n))]
     decimal = reading.decimal or {".": ",", ",": "."}.get(reading.thousands or "")
     decimal = decimal or _find_decimal(url, [[cells[place].strip() for cells in sample] for place in places], delimiter)
     return Layout(delimiter, quotes, names, is_header, first_line, decimal, len(lines))

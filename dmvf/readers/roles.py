@@ -63,6 +63,10 @@ class WideRoles:
     blank: list[str]
 
 
+def column_of(feature: str) -> str:
+    return feature.partition(WORD)[0].partition(CATEGORY)[0]
+
+
 def is_log(table: Table) -> bool:
     return _named(table, "column_id") is not None
 

@@ -173,6 +173,13 @@ def test_mistyped_names_get_a_suggestion(convert):
         convert(CLEAN, rowid="a")
 
 
+def test_names_may_differ_in_case(convert):
+    fitted = convert("ID,TITLE,x\n1,red,1\n2,fox,2\n", text="title")
+    assert fitted.column_ids[:].tolist() == ["x", "title:fox", "title:red"]
+    model = dmvf.LCE(1, graph_weight=0, max_iter=1).fit(fitted)
+    assert convert("Id,X,Title\n7,5,fox\n", like=model)[:].toarray().tolist() == [[5, 1, 0]]
+
+
 def test_samples_in_columns(convert):
     matrix = convert("gene,s1,s2\nx,1.5,2\ny,3,4\nz,5,6\n", samples="columns")
     np.testing.assert_array_equal(matrix[:], [[1.5, 3, 5], [2, 4, 6]])
