@@ -1,15 +1,19 @@
 """`connect` on real processes, a real SLURM and a real SSH server."""
 
+import asyncio
 import json
 import logging
 import os
+import re
 import signal
+import socket
 import subprocess
 import sys
 import time
 import traceback
 from concurrent.futures import CancelledError
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import psutil
@@ -187,6 +191,34 @@ def test_a_job_cancelled_while_it_waits_is_replaced(slurm, start_driver):
     (job,) = wait_until(slurm_jobs)
     output_of("scancel", job)
     wait_until(lambda: set(slurm_jobs()) - {job}, timeout=20)
+
+
+def test_a_failed_squeue_does_not_count_as_leaving_the_queue(slurm, tmp_path, monkeypatch):
+    from dmvf.engine.cluster.jobqueue import STATUS_COMMANDS, QueuedWorker
+
+    def may_be_queued(job):
+        worker = QueuedWorker(SimpleNamespace(job_id=job), None, STATUS_COMMANDS["slurm"])
+        return asyncio.run(worker.may_be_queued())
+
+    job = output_of("sbatch", "--parsable", "--partition=closed", "--output=/dev/null", "--wrap=true").strip()
+    assert (may_be_queued(job), may_be_queued("999999")) == (True, False)
+    with monkeypatch.context() as patch, socket.socket() as down:
+        down.bind(("127.0.0.1", 0))  # A controller's port, on which nothing answers
+        conf = re.sub(
+            r"SlurmctldPort=\d+", f"SlurmctldPort={down.getsockname()[1]}", Path(os.environ["SLURM_CONF"]).read_text()
+        )
+        (tmp_path / "slurm.conf").write_text(f"{conf}MessageTimeout=1\n")
+        patch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+        assert subprocess.run(["squeue"], capture_output=True).returncode
+        assert may_be_queued(job)
+    output_of("scancel", job)
+    wait_until(lambda: not may_be_queued(job), timeout=15)
+
+
+def test_local_workers_share_the_limit_of_a_nested_control_group(monkeypatch):
+    monkeypatch.setattr("dmvf.engine.resources.cgroup_limits", lambda: [10**12, 900_000_000])
+    with connect({"kind": "local", "workers": 1}) as client:
+        assert [worker["memory_limit"] for worker in client.scheduler_info()["workers"].values()] == [900_000_000]
 
 
 def test_jobs_that_never_start_time_out(slurm):

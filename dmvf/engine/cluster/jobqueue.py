@@ -1,11 +1,12 @@
 """Workers as SLURM or PBS jobs, one worker a job. dask-jobqueue writes, submits and cancels them."""
 
 import asyncio
+import re
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import PIPE
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -26,6 +27,8 @@ STATUS_COMMANDS = {
     "slurm": ["squeue", "--noheader", "--states=PENDING,CONFIGURING,RUNNING,SUSPENDED", "--jobs"],
     "pbs": ["qstat"],
 }
+# How they say that they have forgotten a job. Any other failure is their server's, and says nothing of the job.
+FORGOTTEN = re.compile(rb"invalid job id|unknown job id|job has finished", re.IGNORECASE)
 OWN_OPTIONS = {"shared_temp_directory", *NETWORK_OPTIONS}
 # These follow from the common keys, or keep the cluster private.
 RESERVED = {"scheduler", "name", "cores", "memory", "processes", "protocol", "security"}
@@ -105,16 +108,16 @@ class QueuedWorker:
             await asyncio.sleep(pause)
             if self.job.name in self.scheduler.aliases:
                 pause = 1.0
-            elif await self.is_queued():
+            elif await self.may_be_queued():
                 pause = min(1.5 * pause, 60)
             else:
                 return f"job {self.job.job_id} left the queue; its log may say why"
 
-    async def is_queued(self) -> bool:
+    async def may_be_queued(self) -> bool:
         command = [*self.status_command, self.job.job_id]
-        process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=DEVNULL)
-        listing, _ = await process.communicate()
-        return process.returncode == 0 and bool(listing.strip())
+        process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
+        listing, complaint = await process.communicate()
+        return bool(listing.strip()) if process.returncode == 0 else not FORGOTTEN.search(complaint)
 
     async def close(self) -> None:
         await self.job.close()

@@ -5,11 +5,11 @@ from contextlib import AbstractAsyncContextManager
 
 from dask.system import CPU_COUNT
 from distributed import Nanny, Scheduler
-from distributed.system import MEMORY_LIMIT
 
 from dmvf.engine.cluster.config import Config, check_keys
 from dmvf.engine.cluster.endpoint import Endpoint
 from dmvf.engine.cluster.supervisor import DEATH_TIMEOUT, PRIVATE_HTTP, supervise
+from dmvf.engine.resources import memory_limit
 
 # The parameters of `Nanny` that cannot open the cluster to the network.
 OPTIONS = ("config", "env", "local_directory", "preload", "resources")
@@ -28,7 +28,7 @@ def launch(config: Config) -> AbstractAsyncContextManager[Endpoint]:
             name=name,
             host="127.0.0.1",
             nthreads=config.threads,
-            memory_limit=config.memory or MEMORY_LIMIT // workers,
+            memory_limit=config.memory or memory_limit() // workers,
             death_timeout=DEATH_TIMEOUT,
             silence_logs=logging.WARNING,
             **PRIVATE_HTTP,
