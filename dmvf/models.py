@@ -1,24 +1,43 @@
 """Open saved models."""
 
+import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import dmvf
-from dmvf.errors import InputError
+from dmvf.errors import DamagedStoreError, InputError, MissingPathError, StorageError
 from dmvf.storage import files
-from dmvf.storage.bundles import read_bundle
+from dmvf.storage.bundles import read_bundle, require_unchanged
+from dmvf.storage.keeping import keep
+from dmvf.storage.publishing import is_being_replaced
 
 if TYPE_CHECKING:
     from dmvf.deepmvc.estimator import DeepMVC
     from dmvf.lce.estimator import LCE
 
+_ATTEMPTS, _PAUSE_SECONDS = 20, 0.25
+
 
 def load(path: files.Location) -> "LCE | DeepMVC":
     """Open a model that `save` wrote. Nothing is unpickled.
 
-    Per-sample results that were lazy stay lazy, and are read from `path` when used.
+    Per-sample results that were lazy stay lazy. They keep their values if `path` is later replaced or removed.
     """
     url = files.locate(path)
+    with suppress(DamagedStoreError, MissingPathError):  # A writer may be putting its model in place.
+        return _load(url)
+    for _ in range(_ATTEMPTS):
+        if not is_being_replaced(url):
+            return _load(url)
+        time.sleep(_PAUSE_SECONDS)
+    raise StorageError(f"{url} is being replaced. Load it again in a while; if its writer was killed, run that again.")
+
+
+def _load(url: str) -> "LCE | DeepMVC":
     record, arrays = read_bundle(url, "model")
     if record["method"] not in ("LCE", "DeepMVC"):
         raise InputError(f"{url} holds a {record['method']} model, which this version lacks. Upgrade dmvf.")
+    if record["lazy"]:
+        arrays |= keep(url, {name: arrays[name] for name in record["per_sample"]})
+        require_unchanged(url, record)
     return getattr(dmvf, record["method"])._from_bundle(record, arrays)

@@ -4,6 +4,8 @@
 """
 
 import getpass
+import http.client
+import http.server
 import ipaddress
 import json
 import os
@@ -13,8 +15,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -258,6 +261,7 @@ UsePAM no
 PasswordAuthentication no
 KbdInteractiveAuthentication no
 DisableForwarding yes
+Subsystem sftp internal-sftp
 """
 
 
@@ -298,6 +302,42 @@ def sshd(sshd_server, tmp_path_factory):
         "connect_options": login,
     }
     return {"kind": "ssh", "workers": 2, "memory": "1GB", "timeout": 60, "options": options}
+
+
+@pytest.fixture
+def sftp(sshd_server, tmp_path, monkeypatch):
+    """The URL of an empty folder on OpenSSH's server."""
+    import fsspec
+
+    need_package("paramiko", "test")
+    folder, port = sshd_server
+    login = {"key_filename": str(folder / "user"), "allow_agent": False, "look_for_keys": False}
+    monkeypatch.setitem(fsspec.config.conf, "sftp", login)
+    (tmp_path / "sftp").mkdir()
+    return f"sftp://{getpass.getuser()}@{LOOPBACK}:{port}{tmp_path}/sftp"
+
+
+@contextmanager
+def serving(answer):
+    """Yield the URL of a web server. `answer(request, body)` returns a status, headers and a body."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def respond(self):
+            status, headers, body = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            self.send_response_only(status)
+            for name, value in {"Content-Length": len(body), **headers, "Connection": "close"}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = respond
+
+    with http.server.ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://{LOOPBACK}:{server.server_port}"
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")
@@ -362,3 +402,34 @@ def s3(s3_server, monkeypatch):
     s3fs.S3FileSystem().mkdir(url)
     yield url
     s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def s3_through(s3, s3_server, monkeypatch):
+    """Call this with `meddle(request, forward)` to put a proxy before the S3 server. `forward()` gives its answer."""
+    import s3fs
+
+    def forward(request, body):
+        server = http.client.HTTPConnection(s3_server["AWS_ENDPOINT_URL"].removeprefix("http://"))
+        server.request(request.command, request.path, body, dict(request.headers))
+        with server.getresponse() as answer:
+            headers = {name: value for name, value in answer.getheaders() if name != "Transfer-Encoding"}
+            return answer.status, headers, answer.read()
+
+    def start(meddle):
+        url = stack.enter_context(serving(lambda request, body: meddle(request, lambda: forward(request, body))))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        s3fs.S3FileSystem.clear_instance_cache()
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if not shutil.which("mount") or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", disk]).returncode:
+        unavailable("a full disk is made by mounting a small tmpfs, which needs root on Linux")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)

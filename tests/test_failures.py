@@ -4,7 +4,6 @@ import os
 import pickle
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import dask
@@ -17,7 +16,7 @@ import dmvf
 from dmvf import errors
 from tests import trials
 from tests.forms import in_blocks, lce_case
-from tests.servers import output_of, slurm_jobs, unavailable
+from tests.servers import output_of, slurm_jobs
 from tests.trials import Command
 
 each_method = pytest.mark.parametrize("method", ["lce", "deepmvc"])
@@ -70,16 +69,6 @@ def test_a_signal_leaves_a_checkpoint_and_a_second_driver_is_refused(method, sen
     assert main([*job, f"--max-iter={done + 1}"]) == 0
     assert f"resuming after iteration {done} " in capsys.readouterr().err
     assert [name for name in os.listdir(tmp_path) if not name.endswith(".zarr")] == ["model"]
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    if not shutil.which("mount") or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", disk]).returncode:
-        unavailable("a full disk is made by mounting a small tmpfs, which needs root on Linux")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.mark.parametrize("full", ["checkpoint", "scratch"])

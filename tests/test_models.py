@@ -158,17 +158,11 @@ def test_a_checkpoint_knows_the_order_of_named_views(model, tmp_path):
 
 def test_removing_a_checkpoint_leaves_the_users_files(model, tmp_path):
     model.set_params(checkpoint=tmp_path / "run").fit(CONTENT).save(tmp_path / "run/model")
+    for name in "state-of-play.txt", "built-graph.png":
+        (tmp_path / "run" / name).write_text("mine")
+    model.fit(CONTENT)
     dmvf.remove_checkpoint(tmp_path / "run")
-    assert [path.name for path in (tmp_path / "run").iterdir()] == ["model"]
-
-
-def test_a_loaded_model_never_mixes_with_its_replacement(tmp_path):
-    store = dmvf.write_matrix(CONTENT, tmp_path / "x")
-    dmvf.LCE(3, random_state=0).fit(store).save(tmp_path / "model")
-    loaded = dmvf.load(tmp_path / "model")
-    dmvf.LCE(3, random_state=1).fit(store).save(tmp_path / "model", overwrite=True)
-    with pytest.raises(errors.DamagedStoreError, match="replaced since it was opened"):
-        np.asarray(loaded.embedding_)
+    assert {path.name for path in (tmp_path / "run").iterdir()} == {"model", "state-of-play.txt", "built-graph.png"}
 
 
 def test_ids_outlive_the_input(model, tmp_path, monkeypatch):

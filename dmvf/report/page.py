@@ -13,7 +13,7 @@ from dmvf import __version__
 from dmvf.algorithms.parameters import RUN_SETTINGS
 from dmvf.errors import InputError
 from dmvf.report import facts, plots
-from dmvf.storage import claims, files
+from dmvf.storage import claims, files, ownership
 from dmvf.storage.publishing import require_free_file
 
 _GROUPS_SHOWN, _FEATURES_SHOWN = 48, 8
@@ -24,7 +24,7 @@ def check_report_path(path: files.Location, *, overwrite: bool = False) -> None:
     url = files.locate(path)
     if not url.lower().endswith((".html", ".htm")):
         raise InputError(f"{url} is to be a web page. End it with .html.")
-    require_free_file(url, overwrite)
+    require_free_file(url, overwrite, ownership.is_own_report)
 
 
 def write_report(
@@ -48,6 +48,7 @@ def write_report(
         An evaluation, or a dict of each method's scores by measure, with the model's first.
     title : str, optional
     overwrite : bool
+        Replace a report that dmvf wrote, and no other file.
     """
     url = files.locate(path)
     with claims.claim(url):

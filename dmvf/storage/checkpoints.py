@@ -4,6 +4,7 @@ Each state is a fresh bundle. The folder's own metadata names the current one an
 at any moment leaves the previous state whole.
 """
 
+import re
 import secrets
 from collections.abc import Mapping
 from typing import Any
@@ -16,10 +17,11 @@ from dmvf.storage.bundles import read_bundle, write_bundle
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.opening import open_matrix
+from dmvf.storage.ownership import GRAPH, STATE
 from dmvf.storage.scratch import is_scratch, remove_if_abandoned
 from dmvf.storage.writing import write_blocks
 
-_STATE_PREFIX, GRAPH = "state-", "built-graph"
+_DRAFT = f".{metadata.FILE_NAME}.dmvf-"
 
 
 class Checkpoint:
@@ -62,7 +64,7 @@ class Checkpoint:
         return arrays.pop("history")[:].tolist(), arrays
 
     def save(self, history: Any, arrays: Mapping[str, Any]) -> None:
-        name = f"{_STATE_PREFIX}{len(history)}-{secrets.token_hex(4)}"
+        name = f"state-{len(history)}-{secrets.token_hex(4)}"
         try:
             write_bundle(f"{self.url}/{name}", "state", {}, {"history": history, **arrays})
             files.flush_tree(f"{self.url}/{name}")
@@ -92,7 +94,7 @@ class Checkpoint:
         metadata.write(self.url, {"node_type": "group"}, self._record, durable=True)
 
     def _read(self) -> metadata.Json:
-        if all(name.startswith(f".{metadata.FILE_NAME}") for name in files.names_in(self.url)):
+        if all(name.startswith(_DRAFT) for name in files.names_in(self.url)):
             return {}
         own = metadata.read(self.url) if metadata.is_store(self.url) else None
         if own is None or own[1]["kind"] != "checkpoint":
@@ -103,7 +105,7 @@ class Checkpoint:
         claims.confirm(self.url)
         current = self._read().get("state")
         for name in files.names_in(self.url):
-            if name.startswith(_STATE_PREFIX) and name != current:
+            if re.fullmatch(STATE, name) and name != current:
                 files.remove(f"{self.url}/{name}")
 
 
@@ -117,10 +119,10 @@ def remove_checkpoint(path: files.Location) -> None:
         # Forget the state first, so that a crash leaves an empty checkpoint, not a damaged one.
         metadata.write(url, {"node_type": "group"}, {**own[1], "state": None, "has_graph": False}, durable=True)
         for name in files.names_in(url):
-            if name.startswith((_STATE_PREFIX, GRAPH, f".{metadata.FILE_NAME}")):
+            if re.fullmatch(STATE, name) or name == GRAPH or name.startswith(_DRAFT):
                 files.remove(f"{url}/{name}")
         files.remove(f"{url}/{metadata.FILE_NAME}")
-        if files.is_local(url) and not files.names_in(url):  # The user may have put more there.
+        if not files.names_in(url):  # The user may have put more there.
             files.remove(url)
 
 

@@ -8,11 +8,14 @@ import base64
 import math
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import crc32c
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dmvf.errors import DmvfError
 from dmvf.storage import files, metadata
 from dmvf.storage.scratch import is_scratch
 
@@ -60,6 +63,22 @@ class ChunkedArray:
     def chunk_bytes(self) -> int:
         return self.chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
 
+    @property
+    def chunk_urls(self) -> list[str]:
+        return [self._chunk_url(index) for index in range(-(-len(self) // self.chunk_rows) if self.nbytes else 0)]
+
+    @property
+    def digest(self) -> int:
+        """A checksum of all the values of a finished array."""
+        assert self._checksums is not None
+        return crc32c.crc32c(self._checksums.tobytes())
+
+    def is_current(self) -> bool:
+        """Tell whether the store still holds this very array."""
+        with suppress(DmvfError, KeyError):
+            return ChunkedArray.open(self.url).digest == self.digest
+        return False
+
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(len(self))
         out = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
@@ -106,24 +125,24 @@ class ChunkedArray:
 
     def copy_to(self, url: str) -> "ChunkedArray":
         """Copy chunk by chunk. A scratch array is about to be dropped, so the copy may share its files."""
-        copy, indices = (
-            ChunkedArray(url, self.shape, self.dtype, self.chunk_rows),
-            range(-(-len(self) // self.chunk_rows)),
-        )
-        sources, targets = ([array._chunk_url(index) for index in indices] for array in (self, copy))
+        copy = ChunkedArray(url, self.shape, self.dtype, self.chunk_rows)
+        sources, targets = self.chunk_urls, copy.chunk_urls
         files.make_folder(url)
         if not self.nbytes:
             checksums = []
-        elif is_scratch(self.url.rpartition("/")[0]) and files.duplicate(sources, targets):
+        elif self._is_scratch() and files.duplicate(sources, targets):
             checksums = files.stored_checksums(targets)
         else:
             checksums = [files.write_checked(target, self._read_chunk(index)) for index, target in enumerate(targets)]
         copy.write_metadata(checksums)
         return copy
 
-    def _read_chunk(self, index: int, out: np.ndarray | None = None) -> np.ndarray:
+    def _is_scratch(self) -> bool:
+        return is_scratch(self.url.rpartition("/")[0])
+
+    def _read_chunk(self, index: int, out: np.ndarray | None = None, content: bytes | None = None) -> np.ndarray:
         expected = None if self._checksums is None else int(self._checksums[index])
-        return files.read_checked(self._chunk_url(index), out, expected, self._proven)
+        return files.read_checked(self._chunk_url(index), out, expected, self._proven, content)
 
     def _read_ahead(self, start: int, stop: int) -> None:
         """If this thread reads in order, let the disk fetch its next rows while it computes."""

@@ -7,16 +7,16 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import filelock
 
 from dmvf.errors import OutputExistsError
-from dmvf.storage import files
+from dmvf.storage import files, remote
 
 _BEAT_SECONDS = 2.0
 _MISSED_BEATS = 8
-_held: dict[tuple[str, int], "_Lease | None"] = {}
+_held: dict[tuple[str, int], "_Lease"] = {}
 
 
 @contextmanager
@@ -26,8 +26,12 @@ def claim(url: str) -> Iterator[None]:
     if key in _held:
         yield
         return
-    holder: AbstractContextManager[_Lease | None] = lock(url) if files.is_local(url) else _Lease(url)
-    with holder as _held[key]:
+    with ExitStack() as stack:
+        if not files.is_local(url):
+            remote.require_right_to_remove(files.beside(url, "probe"))
+        files.make_folder(os.path.dirname(url))
+        has_lock = files.is_local(url) and stack.enter_context(lock(url))
+        _held[key] = stack.enter_context(_Lease(url, has_lock))
         try:
             yield
         finally:
@@ -36,24 +40,26 @@ def claim(url: str) -> Iterator[None]:
 
 def confirm(url: str) -> None:
     """Before a commit, check that the claim was not taken over while this process was suspended."""
-    lease = _held[url, threading.get_ident()]
-    if lease is not None and not lease.is_mine():
+    if not _held[url, threading.get_ident()].is_mine():
         raise _taken(url)
 
 
 @contextmanager
-def lock(url: str) -> Iterator[None]:
-    """Lock a local path. The operating system releases the lock when the process dies."""
+def lock(url: str) -> Iterator[bool]:
+    """Lock a local path until the block ends or the process dies. Yield False if its file system has no locks."""
     path = files.beside(url, "lock")
-    held = filelock.FileLock(path, blocking=False, thread_local=False)
+    held = filelock.FileLock(path, blocking=False, thread_local=False, fallback_to_soft=False)
     with files.writing(url):
         files.make_folder(os.path.dirname(path))
         try:
             held.acquire()
         except filelock.Timeout:
             raise _taken(url) from None
+        except OSError as error:
+            if error.errno not in files.UNSUPPORTED:
+                raise
     try:
-        yield
+        yield held.is_locked
     finally:
         # Unlinking first is safe: filelock rejects a lock on an unlinked file. Windows refuses, and tidies itself.
         with suppress(OSError):
@@ -62,31 +68,33 @@ def lock(url: str) -> Iterator[None]:
 
 
 class _Lease:
-    """An object that its owner keeps rewriting, since object stores have no locks.
+    """A file that its owner keeps rewriting. A rival watches it for change, so no clocks need to agree.
 
-    A rival watches it for change, so no clocks need to agree.
+    Object stores have no locks, and those of a shared disk may be lacking, or hold within one host only.
     """
 
-    def __init__(self, url: str) -> None:
-        self._url, self._path = url, files.beside(url, "lock")
-        self._owner = {"host": socket.gethostname(), "token": secrets.token_hex(8)}
-        self._released = threading.Event()
+    def __init__(self, url: str, has_lock: bool) -> None:
+        self._url, self._path = url, files.beside(url, "lease" if files.is_local(url) else "lock")
+        self._owner = {"host": socket.gethostname(), "has_lock": has_lock, "token": secrets.token_hex(8)}
+        self._released, self._rewriting = threading.Event(), threading.RLock()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> "_Lease":
         with files.writing(self._url):
             if (seen := self._read()) is not None:
-                for _ in range(_MISSED_BEATS):
+                for _ in range(0 if self._had_my_lock(seen) else _MISSED_BEATS):
                     time.sleep(_BEAT_SECONDS)
                     if self._read() not in (seen, None):
                         raise _taken(self._url)
                 files.remove(self._path)
             try:
-                files.filesystem(self._path).pipe_file(self._path, self._content(0), mode="create")
+                files.create(self._path, self._content(0))
             except OSError:
                 if self._read() is None:
                     raise
-                raise _taken(self._url) from None
+                # A request that is sent again, because its answer was lost, finds its own file.
+                if not self.is_mine():
+                    raise _taken(self._url) from None
         self._heart.start()
         return self
 
@@ -97,7 +105,15 @@ class _Lease:
             files.remove(self._path)
 
     def is_mine(self) -> bool:
-        return self._owner["token"].encode() in (self._read() or b"")
+        with self._rewriting:
+            return str(self._owner["token"]).encode() in (self._read() or b"")
+
+    def _had_my_lock(self, seen: bytes) -> bool:
+        """Tell whether a lease's owner held the lock that this process has now, and so has died."""
+        with suppress(ValueError, KeyError, TypeError):
+            other = json.loads(seen)
+            return bool(self._owner["has_lock"] and other["has_lock"] and other["host"] == self._owner["host"])
+        return False
 
     def _read(self) -> bytes | None:
         with suppress(FileNotFoundError):
@@ -112,7 +128,7 @@ class _Lease:
         while not self._released.wait(_BEAT_SECONDS):
             beat += 1
             # One failed request must not end the lease; `confirm` catches a real loss.
-            with suppress(Exception):
+            with suppress(Exception), self._rewriting:
                 if self.is_mine():
                     files.write(self._path, self._content(beat))
 

@@ -5,38 +5,41 @@ Locations are plain strings, and each process finds its own credentials, so no s
 
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import crc32c
-import fsspec
 import numpy as np
 
 from dmvf.errors import DamagedStoreError, DmvfError, InputError, StorageError
+from dmvf.storage import remote
+from dmvf.storage.remote import filesystem as filesystem
 
 Location = str | os.PathLike[str]
 _CHECKSUM_BYTES = 4
 _PAGE_WORDS = 512
+# What a network file system answers when it lacks an operation.
+UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 
 
 def locate(location: Location) -> str:
-    """Return the one spelling of a location that means the same in every process."""
+    """Return the one spelling of a location that means the same in every process. Its separator is always /."""
     if not isinstance(location, str | os.PathLike):
         raise InputError(f"{location!r} is not a path. Name a folder or a URL.")
-    text = os.fspath(location).removeprefix("file://")
+    text = os.fspath(location).removeprefix("file://").removeprefix("local://")
     if not text:
         raise InputError("The path is empty. Name a folder or a URL.")
     if is_local(text):
-        return os.path.realpath(os.path.expanduser(text))
-    parts = urlsplit(text)
-    if parts.password or parts.query:
+        return os.path.realpath(os.path.expanduser(text)).replace(os.path.sep, "/")
+    # Except on the web, a lone ? is part of a name.
+    if re.match(r"[^/]*//[^/]*:[^/]*@|.*\?.*=|https?:.*\?", text):
         raise InputError(
-            f"The {parts.scheme} URL holds a password or a query, which would end up in logs and task graphs. "
+            f"The {text.partition(':')[0]} URL holds a password or a query, which would end up in logs and tasks. "
             "Give credentials in the environment instead."
         )
     return text.rstrip("/")
@@ -52,30 +55,52 @@ def contains(folder: str, url: str) -> bool:
 
 def beside(url: str, suffix: str) -> str:
     """Name a hidden neighbour of `url`."""
-    parent, _, name = url.rpartition("/")
-    return f"{parent}/.{name}.dmvf-{suffix}"
-
-
-def filesystem(url: str) -> Any:
-    # Other processes write here too, so a remembered listing would be wrong.
-    try:
-        return fsspec.core.url_to_fs(url, use_listings_cache=False)[0]
-    except (ImportError, ValueError) as error:
-        raise InputError(f'Cannot reach {url}: {error}. For S3, install dmvf with the extra "s3".') from error
+    name = os.path.basename(url) if is_local(url) else url.rpartition("/")[2]
+    return f"{url.removesuffix(name)}.{name}.dmvf-{suffix}"
 
 
 def exists(url: str) -> bool:
-    return os.path.exists(url) if is_local(url) else filesystem(url).exists(url)
+    """A server that fails or refuses raises an error, since the file may well be there."""
+    return os.path.exists(url) if is_local(url) else remote.details(url) is not None
+
+
+def is_folder(url: str) -> bool:
+    return os.path.isdir(url) if is_local(url) else remote.is_folder(url)
 
 
 def names_in(folder: str) -> list[str]:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError), remote.asking(folder, "list"):
         return sorted(path.rstrip("/").rpartition("/")[2] for path in filesystem(folder).ls(folder, detail=False))
     return []
 
 
+def names_under(folder: str) -> list[str]:
+    """Name all the files and links in a folder, at any depth, from there."""
+    if not is_local(folder):
+        return list(remote.files_under(folder))
+    with os.scandir(folder) as entries:
+        found = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
+    nested = (f"{name}/{inner}" for name, is_dir in found if is_dir for inner in names_under(f"{folder}/{name}"))
+    return [*(name for name, is_dir in found if not is_dir), *nested]
+
+
 def read(url: str) -> bytes:
-    return Path(url).read_bytes() if is_local(url) else filesystem(url).cat_file(url)
+    if is_local(url):
+        return Path(url).read_bytes()
+    with remote.asking(url):
+        return filesystem(url).cat_file(url)
+
+
+def open_to_read(url: str) -> Any:
+    if is_local(url):
+        return open(url, "rb")
+    with remote.asking(url):
+        return filesystem(url).open(url, "rb")
+
+
+def zarr_store(url: str) -> Any:
+    """Return what to open with the Zarr library, which would take a name with :: for a chain of URLs."""
+    return Path(url) if is_local(url) else remote.zarr_store(url)
 
 
 def read_ahead(url: str) -> None:
@@ -104,6 +129,22 @@ def make_folder(url: str) -> None:
     if is_local(url):
         with writing(url):
             os.makedirs(url, exist_ok=True)
+    else:
+        remote.make_folder(url)
+
+
+def create(url: str, content: bytes) -> None:
+    """Write a small file, or raise an `OSError` if there is one already."""
+    if not is_local(url):
+        with remote.asking(url, "write"):
+            filesystem(url).pipe_file(url, content, mode="create")
+        return
+    with open(url, "xb", buffering=0) as file:
+        try:
+            file.write(content)
+        except BaseException:
+            os.unlink(url)
+            raise
 
 
 def write(url: str, *parts: Any, durable: bool = False) -> None:
@@ -113,7 +154,8 @@ def write(url: str, *parts: Any, durable: bool = False) -> None:
     """
     with writing(url):
         if not is_local(url):
-            filesystem(url).pipe_file(url, b"".join(parts))
+            with remote.asking(url, "write"):
+                filesystem(url).pipe_file(url, b"".join(parts))
             return
         # Durable writes are made under a claim, so the next one can reuse the name that a killed one left.
         temporary = beside(url, "partial" if durable else secrets.token_hex(4))
@@ -142,25 +184,31 @@ def write_checked(url: str, *arrays: np.ndarray) -> int:
 
 def stored_checksums(urls: Sequence[str]) -> list[int]:
     """Return the checksums that `write_checked` gave these files, reading nothing else."""
-    trailers = filesystem(urls[0]).cat_ranges(list(urls), -_CHECKSUM_BYTES, None, on_error="raise")
+    with remote.asking(urls[0]):
+        trailers = filesystem(urls[0]).cat_ranges(list(urls), -_CHECKSUM_BYTES, None, on_error="raise")
     return [int.from_bytes(trailer, "little") for trailer in trailers]
 
 
 def read_checked(
-    url: str, out: np.ndarray | None = None, expected: int | None = None, proven: dict[int, int] | None = None
+    url: str,
+    out: np.ndarray | None = None,
+    expected: int | None = None,
+    proven: dict[int, int] | None = None,
+    content: bytes | None = None,
 ) -> np.ndarray:
     """Return the bytes that `write_checked` wrote, read straight into `out` if it is given.
 
-    A caller that will read them again keeps `proven`, which makes later checks quicker.
+    A caller that will read them again keeps `proven`, which makes later checks quicker. One that has
+    the file's `content` already passes that.
     """
     target = None if out is None else out.reshape(-1).view(np.uint8)
     try:
-        if target is not None and is_local(url):
+        if target is not None and content is None and is_local(url):
             with open(url, "rb") as file:
                 length = file.readinto(target.data)
                 trailer = file.read()
         else:
-            content = read(url)
+            content = read(url) if content is None else content
             body, trailer = np.frombuffer(content, np.uint8)[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
             length = len(body)
             if target is None:
@@ -204,8 +252,7 @@ def duplicate(sources: Sequence[str], targets: Sequence[str]) -> bool:
                 os.link(source, target)
             return True
     elif filesystem(sources[0]) is filesystem(targets[0]):
-        with writing(targets[0]):
-            filesystem(targets[0]).copy(list(sources), list(targets))
+        remote.copy(sources, targets)
         return True
     return False
 
@@ -220,6 +267,9 @@ def flush(path: str) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:
+                raise
         finally:
             os.close(descriptor)
 
@@ -238,8 +288,8 @@ def remove(url: str) -> None:
     """Remove a folder or a file, if it is there."""
     with suppress(FileNotFoundError):
         if not is_local(url):
-            filesystem(url).rm(url, recursive=True)
-        elif os.path.isdir(url):
+            remote.remove(url)
+        elif os.path.isdir(url) and not os.path.islink(url):
             shutil.rmtree(url)
         else:
             os.unlink(url)

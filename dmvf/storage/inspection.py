@@ -5,9 +5,9 @@ from typing import Any
 from dmvf.kernels.blocks import slices
 from dmvf.storage import files, metadata
 from dmvf.storage.bundles import read_bundle
-from dmvf.storage.checkpoints import GRAPH
 from dmvf.storage.chunks import rows_per_chunk
 from dmvf.storage.opening import open_matrix
+from dmvf.storage.ownership import GRAPH
 
 
 def inspect(path: files.Location, *, verify: bool = False) -> metadata.Json:

@@ -7,10 +7,10 @@ import crc32c
 
 from dmvf.errors import DamagedStoreError, InputError, MissingPathError
 from dmvf.storage import files
+from dmvf.storage.remote import ZARR_FILES
 
 FORMAT_VERSION = 1
 FILE_NAME = "zarr.json"
-_ZARR_FILES = (FILE_NAME, ".zarray", ".zgroup")
 Json = dict[str, Any]
 
 
@@ -56,7 +56,7 @@ def read_part(url: str) -> tuple[Json, Json]:
 
 
 def is_store(url: str) -> bool:
-    return any(files.exists(f"{url}/{name}") for name in _ZARR_FILES)
+    return any(files.exists(f"{url}/{name}") for name in ZARR_FILES)
 
 
 def _require_store(url: str) -> None:
@@ -64,7 +64,7 @@ def _require_store(url: str) -> None:
         return
     if not files.exists(url):
         raise MissingPathError(f"{url} does not exist. Check the path.")
-    if files.filesystem(url).isfile(url):
+    if not files.is_folder(url):
         raise InputError(f"{url} is a file, not a Zarr store. Convert it with dmvf.convert (`dmvf convert`).")
     raise DamagedStoreError(
         f"{url} has no {FILE_NAME}: it is an unfinished store, or not a Zarr store. Write it again."

@@ -1,11 +1,11 @@
 """Outputs that appear whole or not at all, and that replace nothing unasked."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
-from dmvf.errors import OutputExistsError
-from dmvf.storage import claims, files, metadata
+from dmvf.errors import OutputExistsError, StorageError
+from dmvf.storage import claims, files, metadata, ownership, remote
 
 
 @contextmanager
@@ -17,16 +17,7 @@ def reserve_output(path: files.Location, *, overwrite: bool = False) -> Iterator
     url = files.locate(path)
     with claims.claim(url):
         _finish_interrupted(url)
-        if files.exists(url) and not _is_empty_folder(url):
-            if not metadata.is_store(url):
-                raise OutputExistsError(
-                    f"{url} exists and is not a finished Zarr store, so dmvf will not replace it. "
-                    "Remove it, or choose another path."
-                )
-            if not overwrite:
-                raise OutputExistsError(
-                    f"{url} exists already. Choose another path, or replace it with overwrite=True (--overwrite)."
-                )
+        _require_free(url, overwrite)
         yield
 
 
@@ -41,15 +32,37 @@ def publish(path: files.Location, overwrite: bool) -> Iterator[str]:
             yield draft
             files.flush_tree(draft)
             claims.confirm(url)
+            _require_free(url, overwrite)  # Someone may have put files there meanwhile.
             files.write(ready, b"", durable=True)
         finally:
             _finish_interrupted(url)
 
 
-def require_free_file(url: str, overwrite: bool) -> None:
-    if files.exists(url) and not (overwrite and files.filesystem(url).isfile(url)):
+def is_being_replaced(url: str) -> bool:
+    with suppress(StorageError):  # A reader may lack the right to ask.
+        return files.exists(files.beside(url, "ready"))
+    return False
+
+
+def require_free_file(url: str, overwrite: bool, is_own: Callable[[str], bool]) -> None:
+    """`is_own` tells whether dmvf wrote the file at a location."""
+    if not files.exists(url):
+        return
+    if files.is_folder(url) or not (ownership.first_bytes(url, 1) == b"" or is_own(url)):
+        raise ownership.not_own(url)
+    _require_overwrite(url, overwrite)
+
+
+def _require_free(url: str, overwrite: bool) -> None:
+    if files.exists(url) and not _is_empty_folder(url):
+        ownership.require_own_store(url)
+        _require_overwrite(url, overwrite)
+
+
+def _require_overwrite(url: str, overwrite: bool) -> None:
+    if not overwrite:
         raise OutputExistsError(
-            f"{url} exists already. Choose another path, or replace a file with overwrite=True (--overwrite)."
+            f"{url} exists already. Choose another path, or replace it with overwrite=True (--overwrite)."
         )
 
 
@@ -77,15 +90,15 @@ def _rename(draft: str, url: str) -> None:
 
 def _copy(draft: str, url: str) -> None:
     """Object stores cannot rename. Readers go by the metadata, so it leaves first and arrives last."""
-    store = files.filesystem(url)
     files.remove(f"{url}/{metadata.FILE_NAME}")
     files.remove(url)
-    prefix = len(store._strip_protocol(draft)) + 1
-    names = [path[prefix:] for path in store.find(draft) if path[prefix:] != metadata.FILE_NAME]
+    names = [name for name in files.names_under(draft) if name != metadata.FILE_NAME]
     for batch in (names, [metadata.FILE_NAME]):
         if batch:
-            store.copy([f"{draft}/{name}" for name in batch], [f"{url}/{name}" for name in batch])
+            remote.copy([f"{draft}/{name}" for name in batch], [f"{url}/{name}" for name in batch])
 
 
 def _is_empty_folder(url: str) -> bool:
-    return files.is_local(url) and os.path.isdir(url) and not os.listdir(url) and not os.path.ismount(url)
+    if files.is_local(url):
+        return os.path.isdir(url) and not os.listdir(url) and not os.path.ismount(url)
+    return files.is_folder(url) and not files.names_under(url)

@@ -13,7 +13,7 @@ from typing import Any
 import crc32c
 
 from dmvf.errors import DmvfError
-from dmvf.storage import claims, files
+from dmvf.storage import claims, files, remote
 
 
 class Scratch:
@@ -49,13 +49,16 @@ class Scratch:
                 files.remove(url)
 
     def _create(self) -> None:
+        if not files.is_local(self.url):
+            remote.require_right_to_remove(self.url)
         held = ExitStack()
         self._finalizer = weakref.finalize(self, _remove_scratch, self.url, held, os.getpid())
         if files.is_local(self.url):
-            held.enter_context(claims.lock(self.url))
+            has_locks = held.enter_context(claims.lock(self.url))
             with files.writing(self.url):
                 os.mkdir(self.url, mode=0o700)
-            self._remove_abandoned()
+            if has_locks:  # Without them, nothing tells a dead process's folder from a living one's.
+                self._remove_abandoned()
 
     def _remove_abandoned(self) -> None:
         for name in os.listdir(self._parent):

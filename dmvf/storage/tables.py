@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dmvf.errors import InputError
-from dmvf.storage import claims, files
+from dmvf.storage import claims, files, ownership, remote
 from dmvf.storage.publishing import require_free_file
 
 # A spreadsheet runs a cell that starts like this as a formula.
@@ -15,17 +15,18 @@ _FORMULA = r"^([=+\-@\t\r])"
 
 
 def check_table_path(path: files.Location, *, overwrite: bool = False) -> None:
-    """Refuse now what `write_table` would refuse."""
+    """Refuse now what `write_table` would refuse, whatever its columns."""
     url = files.locate(path)
     if not url.lower().endswith((".parquet", ".csv")):
         raise InputError(f"{url} does not say which format to write. End it with .parquet or .csv.")
-    require_free_file(url, overwrite)
+    require_free_file(url, overwrite, ownership.may_be_own_table)
 
 
 def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, overwrite: bool = False) -> int:
     """Write batches of named columns to a `.parquet` or `.csv` file, which appears whole or not at all.
 
     In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe. Returns the number of rows.
+    `overwrite` replaces a table that dmvf wrote, and no other file.
     """
     import pyarrow.csv
     import pyarrow.parquet
@@ -48,13 +49,18 @@ def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, o
                     for table in itertools.chain([first], tables):
                         writer.write_table(table.cast(first.schema))
                         n_rows += len(table)
+                    if not is_csv:
+                        writer.add_key_value_metadata(ownership.PARQUET_MARK)
                 claims.confirm(url)
+                require_free_file(url, overwrite, functools.partial(ownership.is_own_table, successor=draft))
+                if is_csv:
+                    ownership.mark_csv(draft)
                 if files.is_local(url):
                     files.flush(draft)
                     os.replace(draft, url)
                     files.flush(os.path.dirname(url))
                 else:
-                    files.filesystem(url).cp_file(draft, url)
+                    remote.copy([draft], [url])
         finally:
             files.remove(draft)
     return n_rows

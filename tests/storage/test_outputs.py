@@ -8,14 +8,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet
 import pytest
+import scipy.sparse
+import zarr
 from numpy.testing import assert_array_equal
 
 import dmvf
 from dmvf import errors
 from dmvf.storage import claims, files
 from dmvf.storage.scratch import Scratch
+from tests.forms import in_blocks
 
 X = np.arange(12.0).reshape(4, 3)
 
@@ -66,6 +70,57 @@ def test_what_is_not_a_store_is_never_replaced(tmp_path):
         with pytest.raises(FileExistsError, match="will not replace"):
             dmvf.write_matrix(X, path, overwrite=True)
     assert (tmp_path / "thesis.tex").read_text() == "mine"
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_another_programs_store_is_never_replaced(version, folder):
+    zarr.open_group(f"{folder}/x", zarr_format=version).create_array("data", data=X)
+    with pytest.raises(FileExistsError, match="will not replace"):
+        dmvf.write_matrix(X, f"{folder}/x", overwrite=True)
+    assert_array_equal(zarr.open(f"{folder}/x/data"), X)
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "data/plot.png", "extra/zarr.json"])
+def test_a_store_with_a_users_file_in_it_is_never_replaced(name, folder):
+    def blocks():
+        yield X
+        files.make_folder(f"{folder}/x/{name}".rpartition("/")[0])
+        files.write(f"{folder}/x/{name}", b"mine")
+
+    dmvf.write_matrix(scipy.sparse.csr_array(X), f"{folder}/x", row_ids=list("abcd"))
+    for source in blocks(), X:
+        with pytest.raises(FileExistsError, match=f"will not replace it: '{name}'"):
+            dmvf.write_matrix(source, f"{folder}/x", overwrite=True)
+    assert files.read(f"{folder}/x/{name}") == b"mine"
+    files.remove(f"{folder}/x/{name}")
+    files.remove(f"{folder}/x/data/zarr.json")  # Damage is no bar.
+    assert_array_equal(dmvf.write_matrix(X, f"{folder}/x", overwrite=True), X)
+
+
+@pytest.mark.parametrize("name", ["lce.zarr", "deepmvc.zarr", "lce.checkpoint", "interactions.zarr", "content.zarr"])
+def test_every_kind_of_own_store_is_replaced(name, tmp_path):
+    shutil.copytree(f"{os.path.dirname(__file__)}/../formats/1/{name}", tmp_path / "x")
+    assert_array_equal(dmvf.write_matrix(X, tmp_path / "x", overwrite=True), X)
+
+
+@pytest.mark.parametrize("name", ["run[1]", "run*", "run?", "run1#2", "run1::memory", "run1%41"])
+def test_names_are_never_patterns(name, folder):
+    dmvf.write_matrix(X, f"{folder}/run1/x")
+    dmvf.write_table([{"a": [1]}], f"{folder}/run1/t.csv")
+    before, place = listing(folder), f"{folder}/{name}"
+    for factor in 2, 3:
+        stored = dmvf.write_matrix(factor * X, f"{place}/x", overwrite=True)
+        dmvf.write_table([{"a": [factor]}], f"{place}/t.csv", overwrite=True)
+    model = dmvf.LCE(2, max_iter=1, graph_weight=0, work_dir=place, checkpoint=f"{place}/saved")
+    with in_blocks(2):
+        model.fit(stored).save(f"{place}/model")
+    dmvf.remove_checkpoint(f"{place}/saved")
+    assert_array_equal(np.asarray(dmvf.load(f"{place}/model").embedding_), np.asarray(model.embedding_))
+    assert (np.asarray(stored).sum(), files.read(f"{place}/t.csv")) == (198, b'"a"\n3\n')
+    assert_array_equal(zarr.open(files.zarr_store(f"{place}/x"), mode="r"), 3 * X)
+    files.remove(place)
+    assert listing(folder) == before
+    assert_array_equal(dmvf.open_matrix(f"{folder}/run1/x"), X)
 
 
 KILLED_WRITER = """
@@ -151,3 +206,26 @@ def test_tables(folder):
     with pytest.raises(FileExistsError):
         dmvf.write_table(batches, f"{folder}/t.csv")
     assert listing(folder) == ["/t.csv", "/t.parquet"]
+
+
+def test_only_dmvfs_own_tables_and_reports_are_replaced(folder):
+    frame, model = pd.DataFrame({"id": ["a"], "label": [1]}), dmvf.LCE(2, max_iter=1).fit(X)
+    mine = {
+        "pandas.csv": frame.to_csv(index=False).encode(),
+        "r.csv": b'"name","age"\n"a",1\n',
+        "pandas.parquet": frame.to_parquet(),
+        "text.parquet": b"not Parquet",
+        "page.html": b"<!doctype html><p>About dmvf",
+    }
+    for name, content in mine.items():
+        files.write(f"{folder}/{name}", content)
+        write, source = (dmvf.report.write_report, model) if ".html" in name else (dmvf.write_table, [frame])
+        with pytest.raises(FileExistsError, match="will not replace"):
+            write(source, f"{folder}/{name}", overwrite=True)
+        assert files.read(f"{folder}/{name}") == content
+        files.write(f"{folder}/{name}", b"")  # As mktemp leaves it
+        for _ in range(2):
+            write(source, f"{folder}/{name}", overwrite=True)
+    for name in "t.csv", "t.parquet":
+        dmvf.write_table([{"item": [1], "user": [2], "score": [0.5]}], f"{folder}/{name}")
+        assert dmvf.write_table([frame], f"{folder}/{name}", overwrite=True) == 1
