@@ -1,5 +1,6 @@
 """The `dmvf` command. It uses the package's public names only, and imports them only to run a command."""
 
+import argparse
 import json
 import sys
 import warnings
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 
 import dmvf
 from dmvf import errors
-from dmvf.cli.parser import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, build_parser
+from dmvf.cli.parser import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, Result, build_parser
 from dmvf.cli.process import shorten_fixed_costs
 
 
@@ -18,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: print(f"dmvf: warning: {message}", file=sys.stderr)
             if argv is None:
                 shorten_fixed_costs()
-            result = arguments.run(arguments)
+            result = _run(arguments)
     except KeyboardInterrupt:
         return _fail("interrupted", EXIT_INTERRUPTED, arguments.json)
     except SystemExit as stop:
@@ -28,6 +29,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"error: {error}", EXIT_BAD_INPUT if refused else EXIT_FAILED, arguments.json)
     print(json.dumps(result.data) if arguments.json else result.text)
     return 0
+
+
+def _run(arguments: argparse.Namespace) -> Result:
+    import dask
+
+    # One command may need little of a large remote model, so it does not copy all of it as a server would.
+    with dask.config.set({"dmvf.copy-loaded-models": False}):
+        return arguments.run(arguments)
 
 
 def _fail(message: str, code: int, as_json: bool) -> int:

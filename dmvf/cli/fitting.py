@@ -1,6 +1,7 @@
 """`dmvf fit` and `dmvf plan`, for either method."""
 
 import argparse
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -12,8 +13,7 @@ import dmvf
 from dmvf.cli import options
 from dmvf.cli.inputs import add_reading
 from dmvf.cli.parser import Commands, Result
-from dmvf.cli.paths import beside_output, is_inside, require_apart
-from dmvf.errors import InputError
+from dmvf.cli.paths import beside_output
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Method:
 
 def register_method(commands: Commands, method: Method) -> None:
     for verb, run in ("fit", _fit), ("plan", _plan):
-        parser = commands.add(f"{verb} {method.estimator.lower()}", method.summary, partial(run, method))
+        parser = commands.add(f"{verb} {method.estimator.lower()}", method.summary, partial(run, method), _outputs)
         method.add_arguments(parser)
         # `plan` takes these too, so that a fit's command can be planned by changing one word.
         options.add_output(parser, "the model to write: a path or URL", required=verb == "fit")
@@ -52,15 +52,17 @@ def register_method(commands: Commands, method: Method) -> None:
         saving.add_argument("--no-checkpoint", action="store_true", help="save no progress")
 
 
+def _checkpoint(arguments: argparse.Namespace) -> str | None:
+    default = arguments.output and f"{arguments.output.rstrip('/' + os.sep)}.checkpoint"
+    return None if arguments.no_checkpoint else arguments.checkpoint or default
+
+
+def _outputs(arguments: argparse.Namespace) -> list[str]:
+    return [path for path in (arguments.output, _checkpoint(arguments)) if path]
+
+
 def _fit(method: Method, arguments: argparse.Namespace) -> Result:
-    began, output, paths = time.monotonic(), arguments.output, method.input_paths(arguments)
-    checkpoint = None if arguments.no_checkpoint else arguments.checkpoint or f"{output.rstrip('/')}.checkpoint"
-    require_apart(output, paths)
-    for place in filter(None, [output, checkpoint]):
-        if "work_dir" in arguments and is_inside(arguments.work_dir, place):
-            raise InputError(f"--work-dir {arguments.work_dir} lies inside {place}. Choose a folder outside it.")
-    if checkpoint:
-        require_apart(checkpoint, [output, *paths])
+    began, output, checkpoint = time.monotonic(), arguments.output, _checkpoint(arguments)
     model = method.build(arguments, checkpoint=checkpoint, work_dir=beside_output(arguments))
     with dmvf.reserve_output(output, overwrite=arguments.overwrite), method.open_inputs(arguments) as inputs:
         with options.cluster_of(arguments):

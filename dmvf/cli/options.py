@@ -80,4 +80,4 @@ def cluster_of(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
 
 def add_output(parser: argparse.ArgumentParser, what: str, required: bool = True) -> None:
     parser.add_argument("-o", "--output", required=required, metavar="PATH", help=what)
-    parser.add_argument("--overwrite", action="store_true", help="replace the output, once the new one is whole")
+    parser.add_argument("--overwrite", action="store_true", help="replace dmvf's own output, once the new one is whole")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dmvf
+from dmvf.cli import paths
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 _EXIT_CODES = (
@@ -42,8 +43,20 @@ class Commands:
     def __init__(self, parser: argparse.ArgumentParser) -> None:
         self._levels = {"": parser.add_subparsers(metavar="COMMAND", required=True)}
 
-    def add(self, name: str, summary: str, run: Callable[[argparse.Namespace], Result]) -> argparse.ArgumentParser:
-        """Add a command such as "inspect" or "fit lce", and return its parser."""
+    def add(
+        self,
+        name: str,
+        summary: str,
+        run: Callable[[argparse.Namespace], Result],
+        outputs: Callable[[argparse.Namespace], list[str]] = paths.named_outputs,
+    ) -> argparse.ArgumentParser:
+        """Add a command such as "inspect" or "fit lce", and return its parser. `outputs` lists what it writes."""
+
+        def run_safely(arguments: argparse.Namespace) -> Result:
+            inputs = list(paths.named_inputs(parser, arguments))
+            paths.require_safe(outputs(arguments), inputs, getattr(arguments, "work_dir", None))
+            return run(arguments)
+
         group, _, word = name.rpartition(" ")
         if group not in self._levels:
             parent = self._levels[""].add_parser(group, help=_GROUPS[group], description=_GROUPS[group])
@@ -53,7 +66,7 @@ class Commands:
             word, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
         )
         parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-        parser.set_defaults(run=run)
+        parser.set_defaults(run=run_safely)
         return parser
 
 

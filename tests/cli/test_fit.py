@@ -1,4 +1,5 @@
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -81,6 +82,35 @@ def test_plan_writes_nothing(arguments, run, capsys):
 def test_refusals_leave_nothing(more, message, run):
     assert message in run("fit", *DEEPMVC, *more, code=2)["error"]
     assert sorted(os.listdir()) == INPUTS
+
+
+def test_no_command_writes_over_any_path_that_it_is_given(run):
+    """Each option that takes a path is given the output's, by way of a link."""
+    os.symlink("graph", "link")
+    parsers, tried = [([], build_parser())], set()
+    for words, parser in parsers:
+        for action in parser._actions:
+            if isinstance(action, argparse._SubParsersAction):
+                parsers += [([*words, word], inner) for word, inner in action.choices.items()]
+        written = [a.option_strings[-1] for a in parser._actions if a.dest in ("output", "checkpoint")]
+        read = [a for a in parser._actions if a.metavar in ("PATH", "FILE", "MODEL") or a.dest == "model"]
+        read = [a for a in read if a.dest not in ("output", "checkpoint")]
+        for flag, option in itertools.product(written if words != ["run"] else [], read):
+            given = {a: f"other-{a.dest}" for a in parser._actions if a.required} | {option: "link"}
+            line = [word for a, value in given.items() for word in [*a.option_strings[:1], value]]
+            assert "Writing graph would change link" in run(*words, *line, flag, "graph", code=2)["error"]
+            tried.add(option.dest)
+    assert tried >= {"like", "scores", "split", "times", "mask", "exclude", "cluster", "model", "inputs", "graph"}
+
+
+def test_default_outputs_and_scratch_are_kept_apart_too(run):
+    os.rename("graph", "model.checkpoint")
+    assert "would change" in run("fit", "deepmvc", "--view", "model.checkpoint", "-o", "model", code=2)["error"]
+    assert "would change" in run("report", "model.zarr", "--scores", "model.html", code=2)["error"]
+    assert "lies inside" in run("graph", "--content", "users", "-o", "x", "--work-dir", "users/tmp", code=2)["error"]
+    os.mkdir("parts")
+    os.symlink("../x.csv", "parts/0.csv")
+    assert "would change parts" in run("predict", "model", "--view", "parts", "-o", "x.csv", code=2)["error"]
 
 
 def test_a_damaged_store_fails(run):

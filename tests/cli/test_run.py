@@ -102,13 +102,95 @@ def test_an_interrupted_fit_resumes_unless_its_parameters_changed(run, monkeypat
     assert redone(run(LCE.replace("n_components: 2", "n_components: 3"))) == ["fit", "evaluate", "export"]
 
 
-def test_others_files_are_replaced_only_on_request(run):
-    Path("out").mkdir()
-    Path("out/evaluation.json").write_text("mine")
+CLUSTERING = """\
+method: deepmvc
+output: out
+inputs: {views: {path: films.csv, text: title}}
+fit: {n_clusters: 2}
+export:
+report: false
+"""
+REFIT = CLUSTERING.replace("n_clusters: 2", "n_clusters: 2, max_iter: 7")
+
+
+@pytest.mark.parametrize(
+    "name", ["evaluation.json", "recommendations.csv", "run.json", "split/rows.npz", "model.zarr/a"]
+)
+def test_a_users_file_is_never_replaced(run, name):
+    Path("out", name).parent.mkdir(parents=True)
+    Path("out", name).write_text("mine")
+    for more in [], ["--overwrite"]:
+        assert name.split("/")[0] in run(LCE, *more, code=2)["error"]
+    assert [(p.name, p.read_text()) for p in Path("out").rglob("*") if p.is_file()] == [(Path(name).name, "mine")]
+
+
+def test_dmvfs_other_outputs_are_replaced_on_request(run):
+    run(LCE)
+    os.remove("out/run.json")
     assert "this job did not write it" in run(LCE, code=2)["error"]
-    assert Path("out/evaluation.json").read_text() == "mine"
-    run(LCE, "--overwrite")
-    assert "scores" in json.loads(Path("out/evaluation.json").read_text())
+    assert len(redone(run(LCE, "--overwrite"))) == 5
+    dmvf.LCE(1).fit(np.eye(3)).save("out/model.zarr", overwrite=True)
+    assert "model.zarr exists, and this job did not write it" in run(LCE, code=2)["error"]
+
+
+@pytest.mark.parametrize("has_digests", [True, False])
+def test_an_edited_export_is_kept(run, has_digests):
+    run(CLUSTERING)
+    edited = Path("out/labels.csv").read_text().replace('"000",', '"first",')
+    Path("out/labels.csv").write_text(edited)
+    os.utime("out/labels.csv", (later := os.path.getmtime("out/run.json") + 60, later))
+    if not has_digests:
+        record = json.loads(Path("out/run.json").read_text())
+        Path("out/run.json").write_text(json.dumps({key: record[key] for key in ("steps", "files", "outputs")}))
+    assert redone(run(CLUSTERING)) == []
+    for more in [], ["--overwrite"]:
+        assert "labels.csv was changed after" in run(REFIT, *more, code=2)["error"]
+    assert Path("out/labels.csv").read_text() == edited
+    os.rename("out/labels.csv", "out/corrected.csv")
+    assert redone(run(REFIT)) == ["fit", "export"]
+
+
+@pytest.mark.parametrize("link", [shutil.copy, os.symlink, os.link])
+def test_a_job_never_writes_what_it_reads(run, link):
+    run(here := CLUSTERING.replace("output: out", "output: ."))
+    before = Path("labels.csv").read_bytes()
+    link("labels.csv", "known.csv")
+    job = here.replace("title}", "title}, labels: known.csv").replace("export:", "export:\nevaluate:")
+    job = job.replace("known", "labels") if link is shutil.copy else job
+    assert "labels.csv would change" in run(job, "--overwrite", code=2)["error"]
+    assert Path("labels.csv").read_bytes() == before
+
+
+def test_the_job_file_and_the_scratch_folder_are_kept_apart_too(run, capsys):
+    assert "lies inside" in run(CLUSTERING, "--work-dir", "out/data/tmp", code=2)["error"]
+    Path("report.html").write_text(CLUSTERING.replace("output: out", "output: .").replace("report: false", ""))
+    assert main(["run", "report.html", "--overwrite"]) == 2
+    assert "would change report.html" in capsys.readouterr().err
+
+
+def test_no_result_of_an_earlier_model_is_left(run):
+    run(LCE)
+    plain = LCE.replace("evaluate", "# ").replace("{n: 3}", "{format: parquet}")
+    run(plain)
+    assert {"evaluation.json", "recommendations.csv"} < set(os.listdir("out"))  # The model is the same.
+    Path("out/recommendations.csv").write_text("mine")
+    run(plain.replace("n_components: 2", "n_components: 3"))
+    kept = {"data", "split", "model.zarr", "run.json", "recommendations.parquet", "recommendations.csv"}
+    assert set(os.listdir("out")) == kept
+    assert "evaluate" not in json.loads(Path("out/run.json").read_text())["steps"]
+
+
+def test_a_change_behind_a_link_is_seen_and_a_copied_folder_stands_alone(run):
+    Path("parts").mkdir()
+    os.symlink("../films.csv", "parts/0.csv")
+    run(job := CLUSTERING.replace("films.csv", "parts"))
+    Path("films.csv").write_text(Path("films.csv").read_text().replace("war", "jam"))
+    assert redone(run(job)) == ["convert", "fit", "export"]
+    shutil.copytree("out", "copy[1]")
+    assert run(job, "-o", "copy[1]")["steps"]["convert"]["result"]["views"] == [
+        os.path.abspath("copy[1]/data/views0.zarr")
+    ]
+    assert redone(run(job, "-o", "copy[1]")) == []
 
 
 @pytest.mark.parametrize(

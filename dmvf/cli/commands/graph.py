@@ -8,7 +8,6 @@ from dmvf.cli.commands.lce import PREPROCESS, add_content
 from dmvf.cli.inputs import add_reading, open_inputs
 from dmvf.cli.options import Option
 from dmvf.cli.parser import Commands, Result
-from dmvf.cli.paths import require_apart
 from dmvf.cli.using import computing_settings, row_ids_of
 
 OPTIONS = (
@@ -31,7 +30,6 @@ def register(commands: Commands) -> None:
 
 def _graph(arguments: argparse.Namespace) -> Result:
     output, settings = arguments.output, {**computing_settings(arguments), **options.given(arguments, OPTIONS)}
-    require_apart(output, arguments.content)
     with (
         dmvf.reserve_output(output, overwrite=arguments.overwrite),
         open_inputs(arguments, arguments.content) as (views,),

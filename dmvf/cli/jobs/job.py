@@ -12,7 +12,6 @@ from dmvf.cli import options
 from dmvf.cli.inputs import READING
 from dmvf.cli.jobs.document import Node, parse_all
 from dmvf.cli.parser import build_parser
-from dmvf.cli.paths import require_apart
 from dmvf.errors import InputError, MissingPathError
 from dmvf.readers import check_files
 
@@ -76,6 +75,10 @@ class Job:
     report: Json | None
 
     @property
+    def paths(self) -> list[str]:
+        return [source["path"] for sources in self.inputs.values() for source in sources]
+
+    @property
     def exporter(self) -> str:
         return _METHODS[self.method][2]
 
@@ -105,7 +108,7 @@ def load_job(path: str, data: str | None, output: str | None) -> Job:
     job = Job(
         method,
         folder,
-        inputs={role: _read_files(given[role], reading, data, folder) for role in roles if role in given},
+        inputs={role: _read_files(given[role], reading, data) for role in roles if role in given},
         matching=parse_all({name: given[name] for name in _MATCHING if name in given}, reading),
         resources=_read_resources(sections.get("resources"), fit),
         # With a seed, the fit that `evaluate` repeats is the one that is saved.
@@ -128,7 +131,7 @@ def _blaming(node: Node) -> Iterator[None]:
         raise node.error(str(error)) from None
 
 
-def _read_files(role: Node, reading: dict[str, argparse.Action], data: str | None, folder: str) -> list[Json]:
+def _read_files(role: Node, reading: dict[str, argparse.Action], data: str | None) -> list[Json]:
     sources = []
     for node in role.items():
         own = [name for name in reading if name not in _MATCHING]
@@ -136,8 +139,6 @@ def _read_files(role: Node, reading: dict[str, argparse.Action], data: str | Non
         source = {"path": entries.pop("path").existing(data), **parse_all(entries, reading)}
         source |= {"labels": False} if source.get("labels") == "none" else {}
         with _blaming(node):
-            for name in ("data", "split", "new.zarr", "model.zarr"):
-                require_apart(f"{folder}/{name}", [source["path"]])
             check_files([source])
         sources.append(source)
     if not sources or (len(sources) > 1 and role.key not in ("content", "views", "new")):

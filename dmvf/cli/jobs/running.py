@@ -1,8 +1,6 @@
 """Run the steps whose settings, files or earlier steps have changed, and record what was done."""
 
-import hashlib
 import json
-import os
 import platform
 import sys
 import time
@@ -14,8 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import dmvf
+from dmvf.cli.jobs.fingerprints import fingerprint
+from dmvf.cli.jobs.outputs import Outputs
+from dmvf.cli.paths import require_safe
 from dmvf.errors import OutputExistsError
-from dmvf.storage import files
+from dmvf.storage import files, overlap
 
 RECORD = "run.json"
 _LIBRARIES = ("dask", "duckdb", "numba", "numpy", "pyarrow", "scikit-learn", "scipy", "zarr")
@@ -31,51 +32,96 @@ class Step:
     output: str  # a name in the job's folder
     # Takes the results of the steps so far, and whether this is the sequel of an attempt that was cut short.
     run: Callable[[dict[str, Json], bool], Json]
+    # Patterns for all the files and stores that it may write, if `output` does not say it.
+    parts: Sequence[str] = ()
+
+    @property
+    def writes(self) -> Sequence[str]:
+        return self.parts or [self.output]
+
+
+def require_safe_job(folder: str, steps: Sequence[Step], inputs: Sequence[str], work_dir: str | None) -> None:
+    """Refuse a job that would write over or around what it reads."""
+    names = dict.fromkeys(pattern.partition("/")[0] for step in steps for pattern in step.writes)
+    require_safe([f"{folder}/{name}" for name in (*names, RECORD)], inputs, work_dir)
 
 
 class Run:
-    """A job's folder, and the record in it of which outputs are the job's own."""
+    """A job's folder, and the record in it of which outputs are the job's own. `inputs` are all that it reads."""
 
-    def __init__(self, folder: str, steps: Sequence[Step], overwrite: bool, verbose: bool) -> None:
-        self._folder, self._steps, self._overwrite, self._verbose = Path(folder), steps, overwrite, verbose
+    def __init__(
+        self, folder: str, steps: Sequence[Step], inputs: Sequence[str], overwrite: bool, verbose: bool
+    ) -> None:
+        self._folder, self._steps, self._inputs = Path(folder), steps, inputs
+        self._overwrite, self._verbose = overwrite, verbose
         self._record = self._read_record()
-        for name in {step.output for step in steps} - set(self._record["outputs"]):
-            if (self._folder / name).exists() and not overwrite:
-                raise OutputExistsError(
-                    f"{self._folder / name} exists, and this job did not write it. "
-                    "Choose another output, or replace it with --overwrite."
-                )
+        has_digests = "written" in self._record
+        self._outputs = Outputs(self._folder, self._record.setdefault("written", {}))
+        parts = {step.name: step.parts for step in steps}
+        for name, last in () if has_digests else self._record["steps"].items():
+            for output in self._outputs.find(parts.get(name) or [last["output"]]) if "finished" in last else ():
+                self._outputs.adopt(output, name, last["finished"])
 
     def due(self) -> dict[str, bool]:
-        """Tell which steps would run."""
+        """Tell which steps would run, and refuse now if one of them would replace what is not its own."""
         due: dict[str, bool] = {}
         for step in self._steps:
             due[step.name] = any(due[name] for name in step.needs) or not self._is_done(step, self._basis(step))
+            if due[step.name]:
+                self._require_free(step)
         return due
 
     def run(self) -> dict[str, Json]:
         """Return each step's record, and whether it was skipped."""
         done: dict[str, Json] = {}
-        record = self._record
         for step in self._steps:
             basis = self._basis(step)
             if is_skipped := self._is_done(step, basis):
                 self._say(f"{step.name} is up to date")
             else:
-                self._say(f"{step.name} starts")
-                last = record["steps"].get(step.name, {})
-                resumes = "finished" not in last and all(last.get(key) == value for key, value in basis.items())
-                record["steps"][step.name] = entry = {**basis, "versions": _versions(), "started": _now()}
-                record["outputs"] = sorted({*record["outputs"], step.output})
-                self._write_record()
-                began = time.monotonic()
-                entry["result"] = step.run({name: done[name]["result"] for name in done}, resumes)
-                entry |= {"seconds": round(time.monotonic() - began, 3), "finished": _now()}
+                self._run_step(step, basis, {name: done[name]["result"] for name in done})
             self._write_record()
-            done[step.name] = {**record["steps"][step.name], "skipped": is_skipped}
-        for name in set(record["steps"]) - set(done):
-            self._say(f"{record['steps'][name]['output']} is left from an earlier job, and may be out of date")
+            done[step.name] = {**self._record["steps"][step.name], "skipped": is_skipped}
+        self._remove_stale(done["fit"]["started"])
+        self._write_record()
         return done
+
+    def _run_step(self, step: Step, basis: Json, results: dict[str, Json]) -> None:
+        self._require_free(step)  # The user may have been at work while the earlier steps ran.
+        self._say(f"{step.name} starts")
+        last = self._record["steps"].get(step.name, {})
+        resumes = "finished" not in last and all(last.get(key) == value for key, value in basis.items())
+        self._record["steps"][step.name] = entry = {**basis, "versions": _versions(), "started": _now()}
+        self._record["outputs"] = sorted({*self._record["outputs"], step.output})
+        self._write_record()
+        began = time.monotonic()
+        entry["result"] = step.run(results, resumes)
+        entry |= {"seconds": round(time.monotonic() - began, 3), "finished": _now()}
+        paths = entry["result"].get("stores", [self._folder / step.output])
+        names = {Path(path).relative_to(self._folder).as_posix() for path in paths}
+        for name in names:
+            self._outputs.note(name, step.name, entry["finished"])
+        if "stores" in entry["result"]:  # Those of an input that the job no longer has
+            for name in [n for n, e in self._record["written"].items() if e["step"] == step.name and n not in names]:
+                self._outputs.discard(name)
+
+    def _require_free(self, step: Step) -> None:
+        was_cut_short = "finished" not in self._record["steps"].get(step.name, {"finished": None})
+        for name in self._outputs.find(step.writes):
+            self._outputs.require_replaceable(name, self._overwrite, was_cut_short)
+
+    def _remove_stale(self, fitted: str) -> None:
+        """Remove what an earlier job made of an earlier model, and no step of this one has replaced."""
+        current = set(self._outputs.find(pattern for step in self._steps for pattern in step.writes))
+        for name, entry in list(self._record["written"].items()):
+            if name in current or entry["time"] > fitted:
+                continue
+            is_read = any(overlap.overlaps(self._folder / name, path) for path in self._inputs)
+            if not is_read:
+                if all(step.name != entry["step"] for step in self._steps):
+                    self._record["steps"].pop(entry["step"], None)
+                outcome = "removed" if self._outputs.discard(name) else "kept, since it was changed"
+                self._say(f"{name} belongs to an earlier model, and is {outcome}")
 
     def _basis(self, step: Step) -> Json:
         basis = {
@@ -92,38 +138,29 @@ class Run:
         is_same = all(last.get(key) == value for key, value in basis.items())
         if self._overwrite or not is_same or "finished" not in last:
             return False
-        return all(map(os.path.exists, [self._folder / step.output, *last["result"].get("stores", ())]))
+        paths = [self._folder / step.output, *map(Path, last["result"].get("stores", ()))]
+        # In a copy of the folder, the record still names the original's stores.
+        is_here = all(path.exists() and path.is_relative_to(self._folder) for path in paths)
+        return is_here and self._outputs.are_intact(step.writes)
 
     def _fingerprint(self, path: str) -> str:
-        """Hash a file's or a folder's contents, unless its sizes and times say that nothing has touched it."""
-        system = files.filesystem(path)
-        root = system._strip_protocol(path)
-        found = sorted(system.find(root, detail=True).items())
-        seen = [(name, *map(details.get, ("size", "mtime", "created", "ETag", "etag"))) for name, details in found]
-        stamp = hashlib.sha256(repr(seen).encode()).hexdigest()
-        if self._record["files"].get(path, {}).get("stamp") != stamp:
-            digests = {}
-            for name, _ in found:
-                with system.open(name, "rb") as file:
-                    digests[name.removeprefix(root)] = hashlib.file_digest(file, "sha256").hexdigest()
-            digest = digests.get("") or hashlib.sha256(json.dumps(digests).encode()).hexdigest()
-            size = sum(details["size"] for _, details in found)
-            self._record["files"][path] = {"sha256": digest, "bytes": size, "stamp": stamp}
+        self._record["files"][path] = fingerprint(path, self._record["files"].get(path))
         return self._record["files"][path]["sha256"]
 
     def _read_record(self) -> Json:
         record: Json = {"steps": {}, "files": {}, "outputs": []}
         try:
             found = json.loads((self._folder / RECORD).read_bytes())
-            return {key: found[key] for key in record}
         except FileNotFoundError:
             return record
-        except (ValueError, KeyError, TypeError):
-            if self._overwrite:
-                return record
-            raise OutputExistsError(
-                f"{self._folder / RECORD} is not a job's record. Choose another output, or replace it with --overwrite."
-            ) from None
+        except (ValueError, IsADirectoryError):
+            found = None
+        if isinstance(found, dict) and all(type(found.get(key)) is type(empty) for key, empty in record.items()):
+            return found
+        raise OutputExistsError(
+            f"{self._folder / RECORD} is not a job's record, so dmvf will not replace it. "
+            "Move or remove it, or choose another output."
+        )
 
     def _write_record(self) -> None:
         write_json(self._folder / RECORD, self._record)

@@ -26,10 +26,13 @@ class Steps:
         job = self._job
         files = {role: [source["path"] for source in sources] for role, sources in job.inputs.items()}
         settings = {role: job.inputs[role] for role in self._roles} | job.matching
-        yield Step("convert", settings, [p for role in self._roles for p in files[role]], [], "data", self._convert)
+        read, parts = [p for role in self._roles for p in files[role]], [f"data/{r}[0-9]*.zarr" for r in self._roles]
+        yield Step("convert", settings, read, [], "data", self._convert, parts)
         if job.hold_out is not None:
-            yield Step("split", job.hold_out, [], ["convert"], "split", self._split)
-        yield Step("fit", {"method": job.method, **job.fit}, [], [self._training], "model.zarr", self._fit)
+            parts = ["split/rows.npz", "split/train-*[0-9].zarr", "split/test-content[0-9]*.zarr"]
+            yield Step("split", job.hold_out, [], ["convert"], "split", self._split, parts)
+        parts = ["model.zarr", "model.zarr.checkpoint"]
+        yield Step("fit", {"method": job.method, **job.fit}, [], [self._training], "model.zarr", self._fit, parts)
         if job.evaluate is not None:
             settings = {**job.evaluate, "labels": job.inputs.get("labels")}
             yield Step("evaluate", settings, files.get("labels", []), ["fit"], "evaluation.json", self._evaluate)

@@ -1,6 +1,7 @@
 """The steps that write a job's matrices. Each returns their paths by role, and those it wrote as "stores"."""
 
-import os
+import io
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 import dmvf
 from dmvf.cli.jobs.job import Job, Json
+from dmvf.cli.jobs.outputs import ROWS_MARK
+from dmvf.storage import files
 
 _BLOCK_BYTES = 16 << 20
 
@@ -16,11 +19,9 @@ def convert(job: Job, roles: list[str], resources: Json) -> Json:
     """Write the inputs aligned by ID. A Zarr store that needs no change is used where it is."""
     groups = [job.inputs[role] for role in roles if role != "graph"]
     graph = job.inputs["graph"][0] if "graph" in roles else None
-    bare = {
-        os.path.realpath(s["path"]) if "://" not in s["path"] else s["path"] for g in groups for s in g if len(s) == 1
-    }
+    bare = {files.locate(source["path"]) for group in groups for source in group if len(source) == 1}
     found: Json = {"stores": [], "shapes": {}}
-    os.makedirs(f"{job.folder}/data", exist_ok=True)
+    files.make_folder(f"{job.folder}/data")
     with dmvf.open_files(*groups, graph=graph, **job.matching, **resources) as opened:
         for role, views in zip(sorted(roles, key=lambda role: role == "graph"), opened, strict=True):
             found[role], found["shapes"][role] = [], [view.shape for view in views]
@@ -41,9 +42,8 @@ def split(job: Job, data: Json) -> Json:
     times = dmvf.open_matrix(data["times"][0]) if "times" in data else None
     n_items, seed = data["shapes"]["content"][0][0], job.hold_out.get("split_seed", 0)
     parts = dmvf.model_selection.split_items(n_items, times=times, random_state=seed, **sizes)
-    os.makedirs(folder := f"{job.folder}/split", exist_ok=True)
+    files.make_folder(folder := f"{job.folder}/split")
     found: Json = {"stores": [f"{folder}/rows.npz"], "items": {part: len(rows) for part, rows in parts.items()}}
-    np.savez(found["stores"][0], train=parts["train"], validation=parts["validation"], test=parts["test"])
     wanted = [(role, role, "train") for role in ("content", "interactions", "graph")] + [("new", "content", "test")]
     for name, role, part in wanted:
         for place, path in enumerate(data.get(role, ())):
@@ -51,7 +51,15 @@ def split(job: Job, data: Json) -> Json:
             _write_rows(dmvf.open_matrix(path), parts[part], target, is_square=role == "graph")
             found.setdefault(name, []).append(target)
             found["stores"].append(target)
+    _write_parts(found["stores"][0], parts)
     return found
+
+
+def _write_parts(path: str, parts: Json) -> None:
+    np.savez(content := io.BytesIO(), train=parts["train"], validation=parts["validation"], test=parts["test"])
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.comment = ROWS_MARK
+    files.write(path, content.getbuffer(), durable=True)
 
 
 def _write_rows(matrix: Any, rows: np.ndarray, path: str, is_square: bool) -> None:
