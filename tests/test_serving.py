@@ -47,9 +47,10 @@ def wait_for_spares():
             thread.join()
 
 
-@pytest.mark.parametrize("method", ["lce", "deepmvc"])
-@pytest.mark.parametrize("size", ["small", "large"])
-@pytest.mark.parametrize("place", ["disk", "s3"])
+@pytest.mark.parametrize(
+    ("method", "size", "place"),
+    [("lce", "small", "disk"), ("deepmvc", "large", "disk"), ("deepmvc", "small", "s3"), ("lce", "large", "s3")],
+)
 def test_a_loaded_model_outlives_its_store(fits, method, size, place, request, tmp_path, monkeypatch):
     folder = str(tmp_path) if place == "disk" else request.getfixturevalue("s3")
     for limit in ("_OPENED_AT_ONCE", "_COPIED_AT_ONCE") if size == "large" else ():

@@ -81,6 +81,19 @@ def test_a_job_recommends_held_out_items_and_redoes_only_what_changed(run):
     assert len(redone(run(changed))) == 5
 
 
+def test_the_latest_dates_are_held_out_and_the_model_knows_how_its_file_was_read(run):
+    days = pd.date_range("2020-01-01", periods=60)[::-1]
+    pd.DataFrame({"id": FILMS, "released": days}).to_csv("times.csv", index=False)
+    run(
+        LCE.replace("hold_out", "  times: times.csv\nhold_out")
+        .replace("title}", "title, category_separator: +}")
+        .replace("evaluate", "# ")
+    )
+    assert set(pd.read_csv("out/recommendations.csv", dtype=str)["item"]) == set(FILMS[:12])
+    assert dmvf.load("out/model.zarr").readings_[0] == dmvf.open_matrix("out/data/content0.zarr").reading
+    assert dmvf.load("out/model.zarr").readings_[0]["category_separator"] == "+"
+
+
 def test_new_items_and_stores_used_in_place(run):
     dmvf.convert("films.csv", "films.zarr", text="title")
     Path("new.csv").write_text("title,id\nlove boat,101\nlost in space,100\n")

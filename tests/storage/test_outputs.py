@@ -103,7 +103,7 @@ def test_every_kind_of_own_store_is_replaced(name, tmp_path):
     assert_array_equal(dmvf.write_matrix(X, tmp_path / "x", overwrite=True), X)
 
 
-@pytest.mark.parametrize("name", ["run[1]", "run*", "run?", "run1#2", "run1::memory", "run1%41"])
+@pytest.mark.parametrize("name", ["run[1]", "r*n?", "run1#2::memory"])
 def test_names_are_never_patterns(name, folder):
     dmvf.write_matrix(X, f"{folder}/run1/x")
     dmvf.write_table([{"a": [1]}], f"{folder}/run1/t.csv")

@@ -137,6 +137,7 @@ def _read_files(role: Node, reading: dict[str, argparse.Action], data: str | Non
         own = [name for name in reading if name not in _MATCHING]
         entries = node.entries(["path", *own], required=["path"]) if node.is_mapping else {"path": node}
         source = {"path": entries.pop("path").existing(data), **parse_all(entries, reading)}
+        source = {"dates": True, **source} if role.key == "times" else source
         source |= {"labels": False} if source.get("labels") == "none" else {}
         with _blaming(node):
             check_files([source])

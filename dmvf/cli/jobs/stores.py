@@ -11,6 +11,8 @@ import dmvf
 from dmvf.cli.jobs.job import Job, Json
 from dmvf.cli.jobs.outputs import ROWS_MARK
 from dmvf.storage import files
+from dmvf.storage.publishing import publish
+from dmvf.storage.writing import add_ids, blocks_of, write_blocks
 
 _BLOCK_BYTES = 16 << 20
 
@@ -73,6 +75,6 @@ def _write_rows(matrix: Any, rows: np.ndarray, path: str, is_square: bool) -> No
     # Without IDs, the items go by their rows in the whole input.
     row_ids = rows if matrix.row_ids is None else chosen(matrix.row_ids)
     blocks = (block[:, rows] for block in chosen(matrix)) if is_square else chosen(matrix)
-    dmvf.write_matrix(
-        blocks, path, row_ids=row_ids, column_ids=None if is_square else matrix.column_ids, overwrite=True
-    )
+    with publish(path, overwrite=True) as url:
+        write_blocks(url, blocks_of(blocks, matrix.name))
+        add_ids(url, row_ids, None if is_square else matrix.column_ids, matrix.reading)
