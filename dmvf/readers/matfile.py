@@ -8,8 +8,6 @@ file. Text becomes a 1-D array with one string a row, and a cell with one row or
 import io
 import math
 import os
-import struct
-import zlib
 from typing import Any
 
 import numpy as np
@@ -17,14 +15,12 @@ from scipy import sparse
 
 from dmvf.engine.plan import format_size
 from dmvf.errors import BudgetError, InputError
+from dmvf.readers.mattags import measure_variables
 from dmvf.readers.views import require_plausible
 from dmvf.readers.workspace import _DATABASE_SHARE, _OWN_BYTES, Workspace
 from dmvf.storage.foreign import Hdf5Array
 from dmvf.storage.matrices import DenseMatrix, Matrix, SparseMatrix
 
-_HEADER_BYTES = 128
-_TAG_BYTES = 8
-_PLAIN_TAG, _COMPRESSED_TAG = 14, 15  # miMATRIX, miCOMPRESSED
 _NUMBER_CLASSES = ("double", "single", "logical", "int", "uint")
 # What SciPy holds for each element beside its stored bytes.
 _EXTRA_BYTES = {"cell": 1000, "struct": 1000, "char": 8}
@@ -46,7 +42,7 @@ def read_variables(work: Workspace, path: str, url: str) -> tuple[dict[str, Any]
     from scipy.io import loadmat, whosmat
 
     size = os.path.getsize(path)
-    end, decoded = _measure_variables(path) if version == 1 else (size, size)
+    end, decoded = measure_variables(path) if version == 1 else (size, size)
     with _FileStart(path, end) as start:
         extra = sum(_EXTRA_BYTES.get(kind, 0) * math.prod(shape) for _, shape, kind in whosmat(start))
         _require_room(work, url, 2 * decoded + extra)
@@ -88,25 +84,6 @@ class _FileStart(io.FileIO):
     def read(self, size: int | None = -1) -> bytes:
         left = max(self._end - self.tell(), 0)
         return super().read(left if size is None or size < 0 else min(size, left))
-
-
-def _measure_variables(path: str) -> tuple[int, int]:
-    """Return where the variables end, and their size once they are decompressed."""
-    end, decoded, length = _HEADER_BYTES, 0, os.path.getsize(path)
-    with open(path, "rb") as file:
-        tags = struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
-        while end + _TAG_BYTES <= length:
-            file.seek(end)
-            tag, size = tags.unpack(file.read(_TAG_BYTES))
-            if tag not in (_PLAIN_TAG, _COMPRESSED_TAG):
-                return end, decoded
-            end += _TAG_BYTES + size
-            if tag == _COMPRESSED_TAG and end <= length:
-                _, size = tags.unpack(zlib.decompressobj().decompress(file.read(1024), _TAG_BYTES))
-            decoded += size
-    if end != length:
-        raise EOFError("it ends inside a variable")
-    return end, decoded
 
 
 def _from_classic(value: Any, name: str) -> Any:

@@ -71,7 +71,7 @@ def as_matrix(source: Any, name: str) -> Matrix:
 
 def _require_known_types(source: Any, name: str) -> None:
     """NumPy takes whatever can be indexed for a nested list, and may fill the memory with its parts."""
-    rows = source if isinstance(source, Sequence) else ()
+    rows = source if isinstance(source, list | tuple) else ()
     for kind in type(source), *set(map(type, rows)):
         is_array = hasattr(kind, "__array__") or hasattr(kind, "__array_interface__")
         if not (is_array or issubclass(kind, Sequence | int | float)):

@@ -205,6 +205,15 @@ def test_truncated_file(save, length):
         read_views(path)
 
 
+def test_a_wrong_type_in_an_uncompressed_file(tmp_path):
+    savemat(path := tmp_path / "views.mat", {"X": to_cell([A, B])})
+    assert_read(read_views(path), [A, B], None)
+    doubles = np.uint32([9, A.nbytes]).tobytes()
+    path.write_bytes(path.read_bytes().replace(doubles, b"\x08" + doubles[1:]))
+    with pytest.raises(InputError, match="damaged"):
+        read_views(path)
+
+
 def test_sparse_index_out_of_range(save):
     damaged = sparse.csc_array(B)
     damaged.indices[-1] = 10**6
