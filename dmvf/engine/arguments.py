@@ -72,7 +72,7 @@ def require_same_rows(shapes: Mapping[str, tuple[int, ...]]) -> None:
                 suspect = name if n_rows == shape[1] else first if n_columns == shape[0] else "each"
                 mend = f"It looks as if {suspect} is transposed: samples must be in rows."
             else:
-                mend = "Give every matrix one row for each sample, in the same order."
+                mend = "Give every matrix one row for each sample, in the same order, as dmvf.open_files does by ID."
             raise InputError(
                 f"{first} has {n_rows} rows and {name} has {shape[0]} (shapes {(n_rows, n_columns)} and {shape}). "
                 + mend

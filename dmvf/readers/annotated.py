@@ -178,5 +178,5 @@ def _without_default_names(views: Sequence[View]) -> list[View]:
         is_graph = view.column_ids is view.row_ids
         if view.column_ids is not None and (only_count if is_graph else are_default_names(view.column_ids)):
             view = replace(view, column_ids=None)
-        cleared.append(replace(view, row_ids=None) if only_count else view)
+        cleared.append(replace(view, row_ids=None, has_default_index=bool(named)) if only_count else view)
     return cleared

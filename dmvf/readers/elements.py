@@ -92,16 +92,19 @@ def view_of(work: Workspace, name: str, element: Any, flip: bool) -> View:
         element = Node(element.group, name)
     elif hasattr(element, "attrs") and (hasattr(element, "store") or hasattr(element, "file")):
         element = Node(element, name)
-    is_stored = isinstance(element, Node)
-    if element.attribute("_index") is not None if is_stored else hasattr(element, "columns"):
+    if _is_table(element):
         view, flip = _transposed_table(work, name, element), not flip
-    elif is_stored:
+    elif isinstance(element, Node):
         return element.view(work, flip)
     elif isinstance(element, _Field):
         view = View(name, DenseMatrix(name, element))  # type: ignore[arg-type]
     else:
         view = View(name, work.store(element, name) if is_dask(element) else as_matrix(element, name))
     return view.transposed(work) if flip else view
+
+
+def _is_table(element: Any) -> bool:
+    return element.attribute("_index") is not None if isinstance(element, Node) else hasattr(element, "columns")
 
 
 def _transposed_table(work: Workspace, name: str, table: Any) -> View:

@@ -1,6 +1,5 @@
 """HDF5 files and Zarr stores: open them, and tell whose conventions they follow."""
 
-import errno
 import os
 import posixpath
 import zipfile
@@ -13,13 +12,13 @@ from dmvf.errors import InputError
 from dmvf.readers.annotated import holds_annotated, read_annotated
 from dmvf.readers.nodes import Node
 from dmvf.readers.options import Reading
-from dmvf.readers.selecting import read_arrays, require_names
+from dmvf.readers.selecting import read_arrays, require_names, with_names
 from dmvf.readers.single_cell import holds_loom, read_loom, read_tenx_groups, tenx_groups
 from dmvf.readers.streams import plain_file
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import metadata
-from dmvf.storage.foreign import open_zarr
+from dmvf.storage.foreign import open_hdf5, open_zarr
 from dmvf.storage.ids import open_array
 from dmvf.storage.opening import open_matrix
 
@@ -27,23 +26,7 @@ _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 
 def read_hdf5(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
-    import h5py
-
-    path = plain_file(work, url)
-    try:
-        file = work.cleanup.enter_context(h5py.File(path, "r"))
-    except OSError as error:
-        if error.errno == errno.EAGAIN or "already open" in str(error):
-            raise InputError(
-                f"{url} is open for writing in another program. Close it there, or wait for that to end. "
-                "If that program has crashed, clear its mark with `h5clear -s`."
-            ) from error
-        if "lock" in str(error).replace("block", "").replace(path, ""):
-            raise InputError(
-                f"{url} is on a file system without locks. Set HDF5_USE_FILE_LOCKING=FALSE in the environment."
-            ) from error
-        raise
-    return _read_tree(work, Node(file, url), reading)
+    return _read_tree(work, Node(work.cleanup.enter_context(open_hdf5(plain_file(work, url), url)), url), reading)
 
 
 def read_zarr(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
@@ -79,7 +62,8 @@ def read_zipped_zarr(work: Workspace, url: str, reading: Reading) -> tuple[list[
 
 def _copied(work: Workspace, view: View, name: str) -> View:
     ids = (None if ids is None else work.store_ids(ids) for ids in (view.row_ids, view.column_ids))
-    return View(name, work.store(view.blocks(work), name), *ids)  # type: ignore[arg-type]
+    values = work.store(view.blocks(work), name).with_reading(getattr(view.values, "reading", None))
+    return with_names(View(name, values), *ids)
 
 
 def _read_tree(work: Workspace, root: Node, reading: Reading) -> tuple[list[View], np.ndarray | None]:

@@ -18,7 +18,7 @@ from dmvf.errors import BudgetError, InputError
 from dmvf.readers.mattags import measure_variables
 from dmvf.readers.views import require_plausible
 from dmvf.readers.workspace import _DATABASE_SHARE, _OWN_BYTES, Workspace
-from dmvf.storage.foreign import Hdf5Array
+from dmvf.storage.foreign import Hdf5Array, open_hdf5
 from dmvf.storage.matrices import DenseMatrix, Matrix, SparseMatrix
 
 _NUMBER_CLASSES = ("double", "single", "logical", "int", "uint")
@@ -35,9 +35,7 @@ def fits(work: Workspace, n_bytes: int) -> bool:
 def read_variables(work: Workspace, path: str, url: str) -> tuple[dict[str, Any], int]:
     """Return the variables by name, and the number of bytes after them that are no variable."""
     if (version := _format_version(path, url)) == 2:
-        import h5py
-
-        file = work.cleanup.enter_context(h5py.File(path, "r"))
+        file = work.cleanup.enter_context(open_hdf5(path, url))
         return {name: _from_hdf5(file[name], f"{name} in {url}") for name in file if not name.startswith("#")}, 0
     from scipy.io import loadmat, whosmat
 

@@ -130,7 +130,5 @@ def _by_type(work: Workspace, view: View, cells: Ids, names: np.ndarray, types: 
 
 def _chosen(work: Workspace, url: str, views: dict[str, View], reading: Reading) -> list[View]:
     require_names(url, reading.views, views)
-    if reading.labels:
-        raise InputError(f"{url} holds no labels, so none named {reading.labels!r}. Give a file of them (--labels).")
     chosen = [views[name] for name in reading.views or views]
     return [view.transposed(work) for view in chosen] if reading.samples == "rows" else chosen

@@ -1,5 +1,6 @@
 """Arrays that other programs wrote: Zarr of version 2 or 3, and HDF5, with any chunks and codecs."""
 
+import errno
 import math
 import os
 from collections.abc import Mapping
@@ -24,6 +25,22 @@ def open_zarr(store: Any, name: str, path: str | None = None) -> Any:
         return zarr.open(store, path=path, mode="r", use_consolidated=False)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"{name} cannot be opened as Zarr ({error}). Write it again, or upgrade zarr.") from error
+
+
+def open_hdf5(path: str, name: str) -> Any:
+    import h5py
+
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):  # NFS and Lustre may have no locks.
+            return h5py.File(path, "r", locking=False)
+        if error.errno == errno.EAGAIN or "already open" in str(error):
+            raise InputError(
+                f"{name} is open for writing in another program. Close it there, or wait for that to end. "
+                "If that program has crashed, clear its mark with `h5clear -s`."
+            ) from error
+        raise
 
 
 def foreign_array(node: Any, name: str, url: str | None = None) -> "ForeignArray":

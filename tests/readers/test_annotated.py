@@ -105,6 +105,16 @@ def test_unread_elements_are_never_opened_and_pickles_never_run(tmp_path):
         dmvf.read_views(path, labels="kind")
 
 
+def test_an_unknown_type_in_consolidated_metadata_does_no_harm(tmp_path):
+    data = cells()
+    data.uns["ranks"] = np.ones(2, np.uint16)
+    path = saved(data, "zarr 3", tmp_path)
+    for file in path.rglob("zarr.json"):
+        file.write_text(file.read_text().replace('"uint16"', '"future"'))
+    assert "future" in (path / "zarr.json").read_text()
+    assert_array_equal(dmvf.read_views(path)[0][0], X)
+
+
 @pytest.mark.parametrize("version", ["0.6", "0.7"])
 def test_older_layouts_are_read_as_anndata_reads_them(tmp_path, version):
     codes, categories = np.arange(12, dtype="i1") % 3, np.array([*"TBN"], "S")
