@@ -31,7 +31,8 @@ def saved(data, form, folder):
     is_multimodal = isinstance(data, mudata.MuData)
     if form == "object":
         return data
-    with anndata.settings.override(allow_write_nullable_strings=True, zarr_write_format=3 if form == "zarr 3" else 2):
+    settings = {"allow_write_nullable_strings": True, "zarr_write_format": 3 if form == "zarr 3" else 2}
+    with anndata.settings.override(**{name: x for name, x in settings.items() if hasattr(anndata.settings, name)}):
         if form in ("backed", "hdf5"):
             data.write(path := folder / ("a.h5mu" if is_multimodal else "a.h5ad"))
             read = mudata.read_h5mu if is_multimodal else anndata.read_h5ad
@@ -94,7 +95,7 @@ def test_a_missing_label_is_no_class(tmp_path, form):
 def test_unread_elements_are_never_opened_and_pickles_never_run(tmp_path):
     data = cells(kind=KINDS, other=range(12))
     data.uns["ranks"], data.layers["big"] = np.ones(2), X
-    path = saved(data, "zarr 2", tmp_path)
+    anndata.io.write_elem(zarr.open_group(path := tmp_path / "a.zarr", zarr_format=2), "/", data)
     for element in "uns/ranks", "layers/big", "obs/other":
         (path / element / ".zarray").write_text("a format of the future")
     (view,), labels = dmvf.read_views(path, labels="kind")
