@@ -13,23 +13,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dmvf.engine.plan import format_size
-from dmvf.errors import BudgetError, InputError
+from dmvf.errors import InputError
 from dmvf.readers.mattags import measure_variables
 from dmvf.readers.views import require_plausible
-from dmvf.readers.workspace import _DATABASE_SHARE, _OWN_BYTES, Workspace
+from dmvf.readers.workspace import Workspace
 from dmvf.storage.foreign import Hdf5Array, open_hdf5
 from dmvf.storage.matrices import DenseMatrix, Matrix, SparseMatrix
 
 _NUMBER_CLASSES = ("double", "single", "logical", "int", "uint")
 # What SciPy holds for each element beside its stored bytes.
 _EXTRA_BYTES = {"cell": 1000, "struct": 1000, "char": 8}
-# So much fits among the batches that every budget allows for.
-_SMALL_BYTES = 48 << 20
-
-
-def fits(work: Workspace, n_bytes: int) -> bool:
-    return n_bytes <= max(work.spare_bytes, _SMALL_BYTES)
 
 
 def read_variables(work: Workspace, path: str, url: str) -> tuple[dict[str, Any], int]:
@@ -43,7 +36,7 @@ def read_variables(work: Workspace, path: str, url: str) -> tuple[dict[str, Any]
     end, decoded = measure_variables(path) if version == 1 else (size, size)
     with _FileStart(path, end) as start:
         extra = sum(_EXTRA_BYTES.get(kind, 0) * math.prod(shape) for _, shape, kind in whosmat(start))
-        _require_room(work, url, 2 * decoded + extra)
+        work.require(2 * decoded + extra, f"{url} has to be read whole", "Save it with -v7.3, which is streamed")
         variables = loadmat(start, spmatrix=False)
     found = {name: _from_classic(x, f"{name} in {url}") for name, x in variables.items() if not name.startswith("__")}
     return found, size - end
@@ -61,15 +54,6 @@ def _format_version(path: str, url: str) -> int:
                 f"{url} is not a MATLAB .mat file, or is truncated within its header. "
                 "In MATLAB or Octave, write one with save -v7."
             ) from error
-
-
-def _require_room(work: Workspace, url: str, n_bytes: int) -> None:
-    if not fits(work, n_bytes):
-        budget = format_size(1.01 * (_OWN_BYTES + n_bytes / _DATABASE_SHARE))
-        raise BudgetError(
-            f"{url} has to be read whole, which needs a max_memory (--max-memory) of {budget}. "
-            "Raise it, or save the file with -v7.3, which is streamed."
-        )
 
 
 class _FileStart(io.FileIO):

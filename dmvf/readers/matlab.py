@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.readers.matfile import fits, read_variables
+from dmvf.readers.matfile import read_variables
 from dmvf.readers.options import Reading
 from dmvf.readers.selecting import is_one_hot, repeated_labels, whole_if_possible
 from dmvf.readers.streams import in_natural_order, plain_file
@@ -49,7 +49,7 @@ def read_mat(work: Workspace, url: str, reading: Reading) -> tuple[list[View], n
         raise InputError(f"{url}: {error}{spelled} Variables found: {found or 'none'}.") from None
     if n_stale:
         warnings.warn(f"Ignored the last {n_stale:,} bytes of {url}, which are not a MATLAB variable.", stacklevel=2)
-    in_memory = fits(work, _COPIES_IN_MEMORY * sum(matrix.nbytes for matrix in matrices))
+    in_memory = _COPIES_IN_MEMORY * sum(matrix.nbytes for matrix in matrices) <= work.spare_bytes
     names = [f"view {place} of {url}" for place in range(len(matrices))] if len(matrices) > 1 else [url]
     return [_as_view(work, *view, in_memory) for view in zip(names, matrices, axes, strict=True)], labels
 

@@ -93,7 +93,7 @@ def test_a_missing_label_is_no_class(tmp_path, form):
 
 
 def test_unread_elements_are_never_opened_and_pickles_never_run(tmp_path):
-    data = cells(kind=KINDS, other=range(12))
+    data = cells(kind=pd.Categorical(KINDS), other=range(12))
     data.uns["ranks"], data.layers["big"] = np.ones(2), X
     anndata.io.write_elem(zarr.open_group(path := tmp_path / "a.zarr", zarr_format=2), "/", data)
     for element in "uns/ranks", "layers/big", "obs/other":

@@ -61,7 +61,7 @@ def write_hdf5(path, variables):
 @pytest.fixture(params=["classic", "7.3", "7.3 streamed"])
 def save(request, tmp_path, monkeypatch):
     if request.param == "7.3 streamed":
-        monkeypatch.setattr(matlab, "fits", lambda *_: False)
+        monkeypatch.setattr(matlab, "_COPIES_IN_MEMORY", float("inf"))
 
     def save(**variables):
         (write_classic if request.param == "classic" else write_hdf5)(tmp_path / "views.mat", variables)
@@ -192,7 +192,7 @@ def test_a_budget_too_small_is_refused_with_one_that_works(tmp_path):
     write_hdf5(tmp_path / "new.mat", {"X": [wide], "y": Y})
     with pytest.raises(BudgetError, match=r"-v7\.3") as error:
         convert(tmp_path / "old.mat", tmp_path / "old.zarr", max_memory="450MB")
-    for name, budget in ("old", re.search(r"[\d.]+ [MG]B", str(error.value))[0]), ("new", "450MB"):
+    for name, budget in ("old", re.search(r"needs (.*?B)", str(error.value))[1]), ("new", "450MB"):
         (view,) = convert(tmp_path / f"{name}.mat", tmp_path / f"{name}.zarr", max_memory=budget)
         assert np.array_equal(view, wide)
 
