@@ -39,7 +39,7 @@ def _add_arguments(parser: argparse.ArgumentParser, parameters: tuple[Option, ..
     lce.add_inputs(parser, needs_interactions=True)
     options.add_options(parser, (*parameters, *_SIZES))
     how = parser.add_mutually_exclusive_group()
-    how.add_argument("--times", metavar="PATH", help="a number for each item; the latest are held out")
+    how.add_argument("--times", metavar="PATH", help="a number or an ISO date for each item; the latest are held out")
     how.add_argument("--split", metavar="PATH", help="an .npz file of row numbers: train, validation and test")
     how.add_argument("--split-seed", type=int, default=0, metavar="N", help="for a random split (default: 0)")
     parser.add_argument("-n", "--n", type=int, default=50, help="the length of each user's list (default: 50)")
