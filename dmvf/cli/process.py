@@ -1,18 +1,29 @@
-"""Shorten the start and the end of a process that runs one command. A library must not make these choices."""
+"""Cut the time and memory that a process of one command spends on itself. A library must not make these choices."""
 
 import atexit
+import ctypes
 import gc
 import os
+import platform
 import sys
+
+_CORES_PER_ARENA = 4
 
 
 def shorten_fixed_costs() -> None:
     # Imports make many lasting objects, which full collections would search again and again, also at the exit.
     gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)
-    # Arrow's own allocator is no faster here, and keeps freed memory that nothing else can use.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    _share_freed_memory()
     _hide_pandas_from_arrow()
+
+
+def _share_freed_memory() -> None:
+    """Arrow's allocator, and each of glibc's arenas, keeps tens of freed megabytes that no other can use."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if platform.libc_ver()[0] == "glibc":
+        arena_max = -8
+        ctypes.CDLL(None).mallopt(arena_max, -(-len(os.sched_getaffinity(0)) // _CORES_PER_ARENA))
 
 
 def _hide_pandas_from_arrow() -> None:

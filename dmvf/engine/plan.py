@@ -22,6 +22,8 @@ from dmvf.storage.matrices import MappedMatrix, Matrix
 
 # Python with NumPy, Dask, Numba and perhaps scikit-learn, at the peak of compiling the kernels.
 RUNTIME_BYTES = 380 * 10**6
+# DuckDB's code, if files were converted first. Any job that can spare it leaves this free too.
+_HEADROOM_BYTES = 45 * 10**6
 # Larger blocks leave the cache, so they are faster only where the running total is larger still.
 _BLOCK_BYTES = 16 << 20
 # Fewer rows than this make products with wide matrices inefficient.
@@ -122,14 +124,16 @@ def format_size(n_bytes: float) -> str:
 def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources) -> Plan:
     if 4 * resident_bytes() > resources.driver_memory:
         release_freed_memory()
-    job = _Job(matrices, dtype, needs, resources)
-    layouts = job.layouts()
-    if job.driver_bytes <= resources.driver_memory:
-        # Fewer threads with sane blocks beat more threads with tiny ones.
-        roomy = next((layout for layout in layouts if job.room(layout) >= job.sane_room), layouts[-1])
-        if block_rows := job.choose_block_rows(roomy):
-            return job.place(roomy, block_rows)
-    least = max(job.driver_bytes, layouts[-1].fixed_bytes + layouts[-1].n_threads * _ALLOCATOR_SLACK * job.sane_room)
+    job = _Job(matrices, dtype, needs, resources, RUNTIME_BYTES + _HEADROOM_BYTES)
+    # Fewer threads with sane blocks beat more threads with tiny ones.
+    roomy = next((layout for layout in job.layouts() if job.room(layout) >= job.sane_room), None)
+    if roomy and (plan := job.plan_for(roomy)):
+        return plan
+    tight = _Job(matrices, dtype, needs, resources, RUNTIME_BYTES)
+    if plan := tight.plan_for(tight.layouts()[-1]):
+        return plan
+    frugal = job.layouts()[-1]
+    least = max(job.driver_bytes, frugal.fixed_bytes + frugal.n_threads * _ALLOCATOR_SLACK * job.sane_room)
     budget = min(job.budget, resources.driver_memory)
     owner = "max_memory, or 70% of a worker's limit," if resources.n_workers else "max_memory"
     raise Shortfall(
@@ -148,11 +152,14 @@ class _Layout:
 
 
 class _Job:
-    def __init__(self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources) -> None:
+    def __init__(
+        self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources, runtime_bytes: int
+    ) -> None:
+        self.runtime_bytes = runtime_bytes
         self.matrices, self.dtype, self.needs, self.resources = matrices, dtype, needs, resources
         self.n_rows = len(matrices[0])
         self.budget = resources.worker_memory or resources.driver_memory
-        self.driver_bytes = RUNTIME_BYTES + needs.driver_bytes + needs.shared_bytes + needs.total_bytes
+        self.driver_bytes = runtime_bytes + needs.driver_bytes + needs.shared_bytes + needs.total_bytes
         self.fewest_rows = -(-self.n_rows // _MAX_BLOCKS)
         self._row_bytes = needs.row_bytes + sum(m.nbytes for m in matrices) / self.n_rows
         self.fixed_rows = dask.config.get("dmvf.block-rows", None)
@@ -167,7 +174,7 @@ class _Job:
         if n_workers:
             # Each task has its own copy of what is shared, and adding two totals makes a third.
             per_thread += needs.shared_bytes + 2 * needs.total_bytes
-            choices, base = [self.resources.worker_threads], RUNTIME_BYTES
+            choices, base = [self.resources.worker_threads], self.runtime_bytes
         else:
             choices, base = [*range(min(self.resources.driver_threads, useful), 0, -1)], self.driver_bytes
         layouts = []
@@ -196,6 +203,10 @@ class _Job:
         # Rows that move along a graph take a file for each pair of groups, and a group must fit.
         moved = self.needs.exchange_bytes and self.needs.exchange_bytes + self.n_rows * self.needs.sample_bytes
         return max(largest + _SANE_BLOCK_BYTES, math.isqrt(moved * _SANE_PIECE_BYTES))
+
+    def plan_for(self, layout: _Layout) -> Plan | None:
+        fits = self.driver_bytes <= self.resources.driver_memory and (block_rows := self.choose_block_rows(layout))
+        return self.place(layout, block_rows) if fits else None
 
     def choose_block_rows(self, layout: _Layout) -> int:
         """Return the best number of rows that fits, or 0."""
@@ -252,7 +263,7 @@ class _Job:
         loads = in_memory and result_bytes + sum(m.nbytes for m in stored) <= spare
         held = in_memory * result_bytes + loads * sum(m.nbytes for m in stored)
         kept = sum(self._kept_bytes(m) for m in self.matrices)
-        keeps = loads and held + kept <= min(spare, self.budget - peak + RUNTIME_BYTES - resident_bytes())
+        keeps = loads and held + kept <= min(spare, self.budget - peak + self.runtime_bytes - resident_bytes())
         return Plan(
             n_rows=self.n_rows,
             dtype=self.dtype.name,

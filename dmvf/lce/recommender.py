@@ -16,10 +16,10 @@ from dmvf.engine.arguments import is_lazy
 from dmvf.engine.blas import one_blas_thread
 from dmvf.errors import InputError
 from dmvf.lce.blocks import column_ranges
-from dmvf.lce.inputs import open_seen
 from dmvf.lce.lists import Lists
 from dmvf.lce.naming import find_rows, name_feature
 from dmvf.lce.scoring import BlendedScorer, FoldIn, Scorer
+from dmvf.lce.seen import open_seen
 from dmvf.lce.serving import Service
 from dmvf.storage.batches import Axis
 from dmvf.storage.ids import row_ids_of

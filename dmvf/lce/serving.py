@@ -29,8 +29,8 @@ from dmvf.engine.exchange import read_edges
 from dmvf.engine.plan import Needs
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import slices, to_dense
-from dmvf.lce.inputs import Seen
 from dmvf.lce.scoring import FoldIn, Scorer
+from dmvf.lce.seen import Seen
 from dmvf.storage import files
 from dmvf.storage.batches import TABLE_BYTES
 from dmvf.storage.chunks import ChunkedArray
