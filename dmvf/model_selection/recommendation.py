@@ -1,5 +1,6 @@
 """Evaluate and tune LCE on items that it has not seen."""
 
+import copy
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dmvf.algorithms import neighbors
-from dmvf.algorithms.parameters import RUN_SETTINGS, require_choice, require_integer
+from dmvf.algorithms.parameters import RUN_SETTINGS, draw_seed, require_choice, require_integer
 from dmvf.algorithms.progress import Progress
 from dmvf.algorithms.ranking import all_scores
 from dmvf.engine.plan import Shortfall, make_plan
@@ -154,6 +155,8 @@ class _Scores(dict[str, Scores]):
             return
         ignored = (*SWEPT, *RUN_SETTINGS)
         fixed = {name: value for name, value in model._plain_parameters().items() if name not in ignored}
+        if isinstance(model.random_state, np.random.Generator | np.random.RandomState):
+            fixed["random_state"] = f"a generator that draws {draw_seed(copy.deepcopy(model.random_state))}"
         job = {"method": "sweep of LCE", **fixed, "n": n, **holdout.identities}
         self._checkpoint = Checkpoint(files.locate(path), job, holdout.engine.scratch.url)
         if saved := self._checkpoint.load():

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -112,3 +113,33 @@ def test_evaluate_and_sweep(run, capsys):
 def test_bad_requests_write_nothing(run, folder, arguments, message):
     assert message in run("recommend", "model", *arguments, "-o", "bad.csv", code=2)["error"]
     assert not (folder / "bad.csv").exists()
+
+
+@pytest.mark.parametrize("unmatched", ["error", "drop", "keep"])
+@pytest.mark.parametrize("column", ["user", "item"])
+def test_a_log_that_matches_no_user_or_no_item_is_refused(run, folder, column, unmatched):
+    clicks = pd.read_csv("clicks.csv")
+    clicks.assign(**{column: "x" + clicks[column]}).to_csv("other.csv", index=False)
+    words = ["--what", "items", "--exclude", "other.csv", *DATA[4:], "--unmatched", unmatched]
+    assert "other.csv" in run("recommend", "model", *words, "-o", "bad.csv", code=2)["error"]
+    assert not (folder / "bad.csv").exists()
+
+
+@pytest.mark.parametrize("named", ["items", "users", "nothing"])
+def test_a_log_is_refused_beside_a_model_that_lacks_ids(run, folder, named):
+    clicks, items = pd.read_csv("clicks.csv"), pd.read_csv("items.csv", index_col=0)
+    pairs = pd.crosstab(clicks["item"], clicks["user"]).reindex(items.index, fill_value=0)
+    inputs = items if named == "items" else items.to_numpy(), pairs if named == "users" else pairs.to_numpy()
+    inputs = (inputs[0], pairs.reset_index(drop=True)) if named == "users" else inputs
+    dmvf.LCE(2, max_iter=1).fit(*inputs).save("bare", overwrite=True)
+    words = ["--what", "items", "--exclude", "clicks.csv", *DATA[4:]]
+    assert "IDs" in run("recommend", "bare", *words, "-o", "bad.csv", code=2)["error"]
+    assert not (folder / "bad.csv").exists()
+
+
+def test_nothing_goes_to_the_temporary_folder_when_a_work_dir_is_given(table, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "file"))
+    words = ["--what", "items", "--exclude", "clicks.csv", *DATA[4:], "--work-dir", str(tmp_path / "work")]
+    assert table("recommend", "model", *words).merge(pd.read_csv("clicks.csv")).empty
+    assert list((tmp_path / "work").iterdir()) == []

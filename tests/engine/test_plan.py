@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ from hypothesis import strategies as st
 
 import dmvf
 from dmvf import errors
-from dmvf.engine import resources
+from dmvf.engine import exchange, resources
 from dmvf.engine.plan import RUNTIME_BYTES
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.matrices import DenseMatrix
+from dmvf.storage.opening import as_matrix
+from tests.budgets import graph_with_hubs
 
 
 def unwritten(n_rows, n_columns):
@@ -91,3 +94,42 @@ def test_measured_memory_stays_under_the_plan(model, tmp_path):
     source = f"dmvf.{model}, max_iter=2, max_memory='600MB', work_dir={str(tmp_path)!r})"
     peak, planned = json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, source, tmp_path / "x"]))
     assert peak <= planned <= 600e6
+
+
+def plan_with_named_budget(model, *inputs):
+    with pytest.raises(errors.BudgetError) as refusal:
+        model.plan(*inputs)
+    return model.set_params(max_memory=str(refusal.value).split("needs ")[1].split(":")[0]).plan(*inputs)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2, 16])
+def test_the_budget_named_for_a_graph_with_hubs_gives_sane_blocks(n_jobs):
+    model = dmvf.LCE(8, max_memory=RUNTIME_BYTES, n_jobs=n_jobs)
+    plan = plan_with_named_budget(model, unwritten(300_000, 8), None, graph_with_hubs(300_000))
+    assert plan.block_rows >= 512
+
+
+def test_a_hub_does_not_split_the_exchange_into_single_blocks():
+    graph, values = as_matrix(graph_with_hubs(300_000), "graph"), unwritten(300_000, 8).arrays[0]
+    plan = plan_with_named_budget(dmvf.LCE(8, max_memory=RUNTIME_BYTES), unwritten(300_000, 8), None, graph)
+    assert exchange._choose_group_rows(SimpleNamespace(plan=plan), graph, values) >= 300_000 / 64
+
+
+@given(st.integers(3, 8), st.integers(0, 5), st.integers(2, 300), st.integers(1, 32), st.booleans())
+def test_any_named_budget_gives_sane_blocks(log_rows, log_columns, rank, n_jobs, is_lce):
+    content, method = unwritten(10**log_rows, 10**log_columns), dmvf.LCE if is_lce else dmvf.DeepMVC
+    plan = plan_with_named_budget(method(rank, max_memory=RUNTIME_BYTES, n_jobs=n_jobs), content)
+    assert plan.block_rows >= min(256, len(content) // len(plan.spans)) or plan.block_rows * 10**log_columns >= 10**6
+
+
+def test_an_evaluation_is_refused_before_its_fit_and_runs_with_the_budget_it_names(monkeypatch):
+    content, interactions = dmvf.datasets.make_items(2000, 50, 20_000, 3, users_per_item=40)
+    model = dmvf.LCE(2, graph_weight=0, max_iter=1, max_memory="480MB")
+    with monkeypatch.context() as patch:
+        patch.setattr(dmvf.LCE, "fit", None)
+        with pytest.raises(errors.BudgetError) as refusal:
+            dmvf.model_selection.evaluate_lce(model, content, interactions, n=200)
+    model.set_params(max_memory=str(refusal.value).split("needs ")[1].split(":")[0])
+    scores = dmvf.model_selection.evaluate_lce(model, content, interactions, n=200, ridge=False)["scores"]
+    # The lists hold all 200 test items, and are scored a few users at a time.
+    assert scores["lce"]["recall@200"] == pytest.approx(1)

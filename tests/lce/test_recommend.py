@@ -1,8 +1,11 @@
 """Top-n lists against sorting the full matrix of scores."""
 
+from functools import partial
+
 import dask
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import scipy.sparse
 from hypothesis import given
@@ -185,3 +188,26 @@ def test_top_features_are_named(named):
 def test_bad_requests_name_the_cause(named, call, message):
     with pytest.raises(InputError, match=message):
         call(named)
+
+
+@pytest.mark.usefixtures("any_pieces")
+def test_tables_hold_the_same_lists(named):
+    calls = [
+        (partial(named.recommend_users, CONTENT), np.arange(len(ITEMS))),
+        (partial(named.recommend_items, exclude=INTERACTIONS), USERS),
+        (partial(named.similar_items, ITEMS[::-1]), ITEMS[::-1]),
+        (partial(named.similar_items, content=CONTENT), np.arange(len(ITEMS))),
+    ]
+    for call, owners in calls:
+        ids, scores = call(n=7)
+        table = pyarrow.concat_tables(map(pyarrow.table, call(n=7, as_table=True)))
+        expected = np.repeat(owners, 7), np.tile(np.arange(1, 8), len(owners)), ids.ravel(), scores.ravel()
+        assert [column.to_pylist() for column in table.columns] == [column.tolist() for column in expected]
+
+
+def test_named_users_are_not_paired_by_position_with_a_model_without_ids(model):
+    seen = INTERACTIONS.toarray()
+    with pytest.raises(InputError, match="no IDs to match"):
+        model.recommend_items(exclude=pd.DataFrame(seen, columns=USERS))
+    numbered = pd.DataFrame(seen, columns=np.arange(1, len(USERS) + 1))
+    assert_array_equal(model.recommend_items(exclude=numbered)[0], model.recommend_items(exclude=seen)[0])
