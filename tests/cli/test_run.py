@@ -242,6 +242,18 @@ def test_a_clustering_job(run):
     assert "k-means start" in Path("out/report.html").read_text(encoding="utf-8")
 
 
+def test_labels_are_paired_by_a_column_that_only_they_show_to_be_ids(run):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"patient": rng.permutation(1000)[:40] + 1000, "x": rng.normal([0, 9] * 20)})
+    table.to_csv("view.csv", index=False)
+    table.assign(x=["a", "b"] * 20).rename(columns={"x": "kind"}).sample(frac=1, random_state=0).to_csv(
+        "kinds.csv", index=False
+    )
+    job = CLUSTERING.replace("{path: films.csv, text: title}", "view.csv, labels: kinds.csv") + "evaluate:\n"
+    assert run(job)["steps"]["evaluate"]["result"]["scores"]["DeepMVC"]["accuracy"] == 1
+    assert list(pd.read_csv("out/labels.csv").id) == list(table.patient)
+
+
 @pytest.mark.parametrize(("job", "folder"), [("movielens", "coldstart/movielens-small"), ("bbc", "multiview")])
 def test_the_examples_fit_the_public_data(run, real_data, job, folder):
     assert all(run((JOBS / f"{job}.yaml").read_text(), "--check", "--data", str(real_data / folder))["due"].values())

@@ -173,22 +173,22 @@ def test_windows_paths(folder, monkeypatch):
 
 
 KERNEL = """
-import sys, numpy
+import numpy
 from dmvf.kernels.jit import kernel
 
 @kernel
 def total(values):
     return values.sum()
 
-print(total(numpy.full(3, 1.5, sys.argv[1])), sum(total.stats.cache_hits.values()))
+print(total(numpy.full(3, 1.5)), sum(total.stats.cache_hits.values()))
 """
 
 
-def run_kernel(folder, cache, dtype="float64", **env):
+def run_kernel(folder, cache, **env):
     if not (script := folder / "script.py").exists():
         script.write_text(KERNEL)
     env = {**os.environ, "NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(Path(dmvf.__file__).parents[1]), **env}
-    return subprocess.check_output([sys.executable, script, dtype], env=env, text=True).split()
+    return subprocess.check_output([sys.executable, script], env=env, text=True).split()
 
 
 def test_kernels_for_other_processors_share_no_file_and_damage_heals(tmp_path):

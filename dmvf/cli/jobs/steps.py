@@ -25,8 +25,10 @@ class Steps:
     def __iter__(self) -> Iterator[Step]:
         job = self._job
         files = {role: [source["path"] for source in sources] for role, sources in job.inputs.items()}
-        settings = {role: job.inputs[role] for role in self._roles} | job.matching
-        read, parts = [p for role in self._roles for p in files[role]], [f"data/{r}[0-9]*.zarr" for r in self._roles]
+        # The labels' file helps to tell which column holds the IDs.
+        deciding = [role for role in job.inputs if role != "new"]
+        settings = {role: job.inputs[role] for role in deciding} | job.matching
+        read, parts = [p for role in deciding for p in files[role]], [f"data/{r}[0-9]*.zarr" for r in self._roles]
         yield Step("convert", settings, read, [], "data", self._convert, parts)
         if job.hold_out is not None:
             parts = ["split/rows.npz", "split/train-*[0-9].zarr", "split/test-content[0-9]*.zarr"]

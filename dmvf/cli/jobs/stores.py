@@ -24,7 +24,8 @@ def convert(job: Job, roles: list[str], resources: Json) -> Json:
     bare = {files.locate(source["path"]) for group in groups for source in group if len(source) == 1}
     found: Json = {"stores": [], "shapes": {}}
     files.make_folder(f"{job.folder}/data")
-    with dmvf.open_files(*groups, graph=graph, **job.matching, **resources) as opened:
+    (labels,) = job.inputs.get("labels", [None])
+    with dmvf.open_files(*groups, graph=graph, label_file=labels, **job.matching, **resources) as opened:
         for role, views in zip(sorted(roles, key=lambda role: role == "graph"), opened, strict=True):
             found[role], found["shapes"][role] = [], [view.shape for view in views]
             for place, view in enumerate(views):
