@@ -1,7 +1,6 @@
 """Open saved models."""
 
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import dmvf
@@ -24,12 +23,15 @@ def load(path: files.Location) -> "LCE | DeepMVC":
     Per-sample results that were lazy stay lazy. They keep their values if `path` is later replaced or removed.
     """
     url = files.locate(path)
-    with suppress(DamagedStoreError, MissingPathError):  # A writer may be putting its model in place.
-        return _load(url)
+    failures = 0
     for _ in range(_ATTEMPTS):
-        if not is_being_replaced(url):
+        try:
             return _load(url)
-        time.sleep(_PAUSE_SECONDS)
+        except (DamagedStoreError, MissingPathError):  # A writer may be putting its model in place.
+            if is_being_replaced(url):
+                time.sleep(_PAUSE_SECONDS)
+            elif (failures := failures + 1) == 3:
+                raise
     raise StorageError(f"{url} is being replaced. Load it again in a while; if its writer was killed, run that again.")
 
 

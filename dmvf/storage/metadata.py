@@ -60,8 +60,11 @@ def is_store(url: str) -> bool:
 
 
 def _require_store(url: str) -> None:
-    if is_store(url):
+    """`zarr.json` was absent a moment ago. If it is there now, a writer has just put its store in place."""
+    if any(files.exists(f"{url}/{name}") for name in ZARR_FILES if name != FILE_NAME):
         return
+    if files.exists(f"{url}/{FILE_NAME}"):
+        raise DamagedStoreError(f"{url} was replaced while it was being opened. Open it again.")
     if not files.exists(url):
         raise MissingPathError(f"{url} does not exist. Check the path.")
     if not files.is_folder(url):
