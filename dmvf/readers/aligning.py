@@ -104,7 +104,7 @@ def align_columns(work: Workspace, view: View, features: Ids) -> View:
         return view
     staged, target = stage_distinct(work, view.column_ids, view.name), stage_ids(work, features)
     unknown, absent = _count_absent(work, staged, target), _count_absent(work, target, staged)
-    if not view.is_log and (unknown or absent):
+    if not (view.is_log or view.omits_columns) and (unknown or absent):
         problem = (
             f"has the columns of {unknown}, which the fit had not" if unknown else f"lacks the columns of {absent}"
         )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -175,6 +175,9 @@ def _read(
     edges = [] if graph is None else [File(work, graph, reading)]
     unread = [] if label_file is None else [File(work, label_file, reading, holds_labels=True)]
     require_named_columns([file for group in (*opened, edges, unread) for file in group], reading)
+    if unread and unread[0].table:  # The labels' name is that of its column, which no file of arrays need have.
+        for file in (file for group in opened for file in group if not file.table and file.reading.labels):
+            file.reading = replace(file.reading, labels=None)
 
     read = read_files(work, [*opened, edges], fitted, unread)
     views = [view for group in read[:-1] for found, _ in group for view in found]

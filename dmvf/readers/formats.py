@@ -27,7 +27,7 @@ from dmvf.storage.identifying import Found, find_id_columns
 # A path or an object such as a data frame, or a mapping of that "path" and the options for it alone.
 Source = Any
 # These have a default matrix, which a model that was fitted on another must not be given.
-_LAYERED = (".h5ad", ".h5mu")
+_LAYERED = (".h5ad", ".h5mu", ".loom", ".zip")
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class File:
         """Return the views of a file that is no table, and its labels or None."""
         assert self._read is not None
         reading, is_layered = self.reading, suffix_of(self.url) in _LAYERED or not isinstance(self._source, str)
+        is_layered = is_layered or (suffix_of(self.url) == ".zarr" and files.exists(f"{self.url}/obs"))
         if is_layered and not reading.views and fitted and fitted.reading:
             reading = reading.but({"views": fitted.reading.get("views")})
         views, labels = self._read(work, self._source, reading)

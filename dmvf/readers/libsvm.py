@@ -63,7 +63,7 @@ def read_libsvm(work: Workspace, url: str, reading: Reading) -> tuple[list[View]
         RawArray(paths[2], 0, (n_rows + 1,), np.dtype(np.int64), False),
     ]
     features = work.store_ids(first + np.arange(part.start, part.stop) for part in slices(stop - first, _IDS_PER_WRITE))
-    view = View(url, SparseMatrix(url, (n_rows, stop - first), *parts), None, features, is_log=True)
+    view = View(url, SparseMatrix(url, (n_rows, stop - first), *parts), None, features, omits_columns=True)
     if reading.samples == "columns":
         return [view.transposed(work)], None
     return [view], whole_if_possible(np.concatenate(labels)) if labels else None

@@ -49,6 +49,7 @@ class View:
     has_default_index: bool = False  # as for `Matrix`, and so is `reading`
     reading: dict[str, Any] | None = None
     empty_rows: EmptyRows | None = None
+    omits_columns: bool = False  # As in a log, a column that has no entries may be absent.
 
     def blocks(self, work: Workspace) -> Any:
         """Return the values in a form that `write_matrix` takes."""

@@ -25,6 +25,8 @@ def as_dask_array(source: Any, name: str) -> Any:
 
     if not hasattr(type(source), "shape"):
         raise InputError(f"{name} is a Dask {type(source).__name__}. Make it a Dask array, or compute it.")
+    if getattr(source, "indexes", None):  # xarray
+        raise InputError(f"{name} would lose its coordinates. Pass its to_pandas(), or without names its data.")
     array = source.to_dask_array() if hasattr(source, "to_dask_array") else asarray(source)
     if math.isnan(array.size):
         array = array.copy().compute_chunk_sizes()

@@ -7,6 +7,7 @@ from operator import methodcaller
 from types import SimpleNamespace
 from typing import Any
 
+import dask
 import numpy as np
 
 from dmvf.errors import InputError
@@ -29,13 +30,21 @@ def is_frame(source: Any) -> bool:
     return is_dask_frame(source) or _is_pandas(source, "DataFrame")
 
 
+def as_pandas(source: Any, name: str) -> Any:
+    """Convert what polars, Arrow or xarray holds in memory, since NumPy would drop its names."""
+    if not hasattr(type(source), "to_pandas") or dask.is_dask_collection(source):
+        return source
+    try:
+        return source.to_pandas()
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise InputError(f"{name} is not a table of two dimensions ({error}). Convert it to one.") from error
+
+
 def partitions_of(frame: Any) -> Iterator[Any]:
     """Yield a frame as pandas frames. Dask's are computed a few at a time, each with its index."""
     if not is_dask_frame(frame):
         yield frame
         return
-    import dask
-
     waiting, at_once = frame.to_delayed(), 1
     while waiting:
         computed, waiting = dask.compute(*waiting[:at_once]), waiting[at_once:]
@@ -49,6 +58,7 @@ def index_frames(sources: Mapping[str, Any], fitted: Sequence[tuple[Any, Any]] =
 
     For new samples, `fitted` has each view's feature names and reading options, which tell what its columns were.
     """
+    sources = {name: as_pandas(source, name) for name, source in sources.items()}
     known = dict(zip(sources, fitted, strict=False))
     frames = {name: source for name, source in sources.items() if is_frame(source) and source.columns.is_unique}
     if not frames:

@@ -15,7 +15,7 @@ from dmvf.storage import files, metadata
 from dmvf.storage.annotated import is_annotated, names_as_ids, only_anndata
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.foreign import ForeignArray, foreign_array, open_zarr
-from dmvf.storage.frames import wrap_frame
+from dmvf.storage.frames import as_pandas, is_frame, wrap_frame
 from dmvf.storage.ids import open_array
 from dmvf.storage.matrices import DenseMatrix, MappedMatrix, Matrix, SparseMatrix, require_matrix
 
@@ -44,12 +44,10 @@ def as_matrix(source: Any, name: str) -> Matrix:
     if _is_instance(source, "zarr", "Array") or _is_instance(source, "zarr", "Group"):
         location = _location_of(source)
         return _wrap_zarr(source, None, name) if location is None else as_matrix(location, name)
-    if _is_instance(source, "pandas", "DataFrame"):
-        return wrap_frame(source, name, as_matrix)
+    if is_frame(frame := as_pandas(source, name)):
+        return wrap_frame(frame, name, as_matrix)
     if is_annotated(source):
         return _wrap_anndata(only_anndata(source, name), name)
-    if hasattr(type(source), "to_pandas"):  # polars, Arrow and xarray, whose names NumPy would drop
-        return as_matrix(_to_pandas(source, name), name)
     # Handing back the pages of a copy-on-write map would lose the user's changes.
     if isinstance(source, np.memmap) and source.mode in ("r", "r+", "w+") and hasattr(mmap, "MADV_DONTNEED"):
         return MappedMatrix(name, source)
@@ -79,13 +77,6 @@ def _require_known_types(source: Any, name: str) -> None:
                 f"{name} {'is' if kind is type(source) else 'holds'} an object of type {kind.__name__}, which is no "
                 "matrix to dmvf. Pass a NumPy, SciPy, Dask or Zarr array, a data frame, or an AnnData or MuData object."
             )
-
-
-def _to_pandas(source: Any, name: str) -> Any:
-    try:
-        return source.to_pandas()
-    except (ValueError, TypeError, NotImplementedError) as error:
-        raise InputError(f"{name} is not a table of two dimensions ({error}). Convert it to one.") from error
 
 
 def _wrap_anndata(data: Any, name: str) -> Matrix:

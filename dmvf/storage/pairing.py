@@ -72,7 +72,10 @@ def only_count(ids: Ids) -> bool:
 
 def _are_row_numbers(ids: Ids) -> bool:
     """In any order."""
-    if ids.dtype == object:
-        return False
-    ends = np.array([(block.min(), block.max()) for block in id_blocks(ids)])
-    return (ends.min(), ends.max()) == (0, len(ids) - 1)
+    least, most = len(ids), -1
+    for block in id_blocks(ids):
+        if block.dtype == object and not all(name.isdecimal() and len(name) < 19 for name in block):
+            return False
+        numbers = block.astype(np.int64)  # AnnData holds them as text.
+        least, most = min(least, numbers.min()), max(most, numbers.max())
+    return (least, most) == (0, len(ids) - 1)

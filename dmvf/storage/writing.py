@@ -120,9 +120,16 @@ def _computed(array: Any, name: str, work_dir: files.Location | None) -> Iterato
 def _is_whole(source: Any) -> bool:
     """Tell one matrix from a Dask collection or a series of blocks."""
     if isinstance(source, list | tuple):
-        return not source or np.ndim(source[0]) != 2
+        return not source or not _is_block(source[0])
     is_array = hasattr(source, "shape") or hasattr(source, "attrs") or isinstance(source, str)
     return not is_dask(source) and (is_array or not isinstance(source, Iterable))
+
+
+def _is_block(value: Any) -> bool:
+    """`numpy.ndim` would take an object of an unknown type apart."""
+    if isinstance(value, list | tuple):
+        return bool(value) and hasattr(value[0], "__len__") and not isinstance(value[0], str)
+    return getattr(value, "ndim", None) == 2
 
 
 def store_blocks(url: str, blocks: Iterator[Block], name: str) -> Matrix:

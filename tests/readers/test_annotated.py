@@ -242,3 +242,19 @@ def test_anndata_whose_x_is_lazy_or_absent(tmp_path):
         fit(data)
     with pytest.raises(InputError, match=r"holds no 'X'.*layers/counts"):
         dmvf.read_views(saved(data, "hdf5", tmp_path))
+
+
+def test_shuffled_default_names_are_not_paired_by_position():
+    unnamed = anndata.AnnData(X)
+    with pytest.raises(InputError, match="count_from=0"):
+        dmvf.read_views([unnamed, unnamed[::-1]])
+    assert_array_equal(dmvf.read_views([unnamed, unnamed[::-1]], count_from=0)[0][1], X)
+    with pytest.raises(InputError, match=r"dmvf\.open_files"):
+        dmvf.LCE(2).fit(unnamed, unnamed[::-1])
+
+
+def test_a_model_reads_the_layer_that_it_was_fitted_on(tmp_path):
+    (data := cells()).layers["counts"] = 2 * X
+    path = saved(data, "zarr 2", tmp_path)
+    model = fit(dmvf.convert(path, tmp_path / "out.zarr", views="layers/counts"))
+    assert_array_equal(dmvf.read_views(path, like=model)[0][0], 2 * X)

@@ -255,6 +255,13 @@ def test_label_files_as_they_are_saved(run, write, form):
     assert run("evaluate deepmvc model --labels labels.csv")["scores"]["DeepMVC"]["accuracy"] == 1
 
 
+def test_a_label_file_beside_a_file_of_arrays(run):
+    np.savez("view.npz", x=np.column_stack([VALUES, VALUES]), ids=TEXTS.astype(str))
+    LABELS.to_csv("labels.csv", index=False)
+    found = run("evaluate deepmvc --view view.npz --labels labels.csv --label-name diagnosis --random-state 0")
+    assert found["scores"]["DeepMVC"]["accuracy"] == 1
+
+
 def test_labels_and_a_view_share_a_column_of_numbers(run):
     pd.DataFrame({"patient": NUMBERS, "x": VALUES}).to_csv("view.csv", index=False)
     pd.DataFrame({"age": 1, "kind": CLASSES, "patient": NUMBERS * 1.0}).iloc[SHUFFLED].to_parquet("labels.parquet")

@@ -55,3 +55,10 @@ def test_several_labels_can_be_left_out(tmp_path):
 def test_tables_are_not_taken_for_libsvm(tmp_path, text):
     (tmp_path / "a.txt").write_text(text)
     assert containers.find_reader(str(tmp_path / "a.txt")) is None
+
+
+def test_a_graph_is_paired_by_position(tmp_path):
+    dump_svmlight_file(X, Y, str(tmp_path / "a.svm"))
+    np.save(tmp_path / "graph.npy", X @ X.T)
+    with dmvf.open_files(tmp_path / "a.svm", graph=tmp_path / "graph.npy") as (_, (graph,)):
+        np.testing.assert_array_equal(graph, X @ X.T)
