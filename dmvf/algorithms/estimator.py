@@ -31,6 +31,7 @@ from dmvf.storage.bundles import write_bundle
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.ids import detach_ids, row_ids_of
 from dmvf.storage.matrices import Matrix
+from dmvf.storage.overlap import require_apart
 from dmvf.storage.pairing import first_difference
 from dmvf.storage.publishing import publish
 
@@ -49,6 +50,8 @@ class Estimator(Parameters):
     )
 
     _PREPROCESSING: ClassVar[tuple[str | None, ...]] = (None,)
+
+    _input_urls: Sequence[str] = ()
 
     preprocess: str | None
     max_iter: int
@@ -70,9 +73,10 @@ class Estimator(Parameters):
     def save(self, path: files.Location, *, overwrite: bool = False) -> None:
         """Write the fitted model as a Zarr group, without pickle. It appears whole or not at all.
 
-        `path` may be a URL. `overwrite` replaces a Zarr store there, once the new one is whole.
+        `path` may be a URL. `overwrite` replaces a dmvf store there, once the new one is whole.
         """
         self._require_fitted()
+        require_apart(path, self._input_urls)
         arrays: dict[str, Any] = dict(self._per_sample)
         record = {
             "method": self._method(),
@@ -181,6 +185,7 @@ class Estimator(Parameters):
     def _record_fit(self, views: Any, opened: Sequence[Matrix], lazy: bool, **per_sample: Any) -> None:
         """`opened` are the views as `Engine.open` returned them. `per_sample` are results with a row a sample."""
         self.feature_names_ = [None if matrix.column_ids is None else matrix.column_ids[:] for matrix in opened]
+        self._input_urls = [url for matrix in opened for url in matrix.urls]
         self.readings_ = [matrix.reading for matrix in opened]
         if (row_ids := row_ids_of(opened)) is not None:
             per_sample["row_ids_"] = detach_ids(row_ids, self.work_dir)

@@ -1,6 +1,7 @@
 """The `dmvf` command. It uses the package's public names only, and imports them only to run a command."""
 
 import argparse
+import io
 import json
 import sys
 import warnings
@@ -27,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (errors.DmvfError, OSError) as error:
         refused = isinstance(error, errors.InputError | errors.MissingPathError | errors.OutputExistsError)
         return _fail(f"error: {error}", EXIT_BAD_INPUT if refused else EXIT_FAILED, arguments.json)
+    if isinstance(sys.stdout, io.TextIOWrapper) and argv is None:  # A pipe's encoding may lack the letters of an ID.
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(json.dumps(result.data) if arguments.json else result.text)
     return 0
 

@@ -22,6 +22,7 @@ from dmvf.storage import files
 from dmvf.storage.chunks import ChunkedArray, rows_per_chunk
 from dmvf.storage.collections import as_dask_array, is_dask
 from dmvf.storage.frames import index_frames, is_dask_frame
+from dmvf.storage.ids import TextArray, id_slices
 from dmvf.storage.matrices import STREAM_BYTES, Matrix, SparseMatrix
 from dmvf.storage.opening import as_matrix
 from dmvf.storage.pairing import require_same_ids
@@ -159,22 +160,23 @@ class Engine:
         return store_blocks(url, blocks, name)
 
 
-def as_dask(rows: Rows) -> Any:
+def as_dask(rows: Rows | TextArray) -> Any:
     """Wrap a per-sample array lazily. Its scratch files last as long as the result does."""
     import dask.array
 
     stored = rows.chunk_rows if isinstance(rows, ChunkedArray) else 1
     height = stored * max(8 * rows_per_chunk(rows.shape[1:], rows.dtype) // stored, 1)
+    heights = tuple(run.stop - run.start for run in id_slices(rows)) if isinstance(rows, TextArray) else height
     return dask.array.map_blocks(
         partial(_read_chunk, rows),
-        chunks=dask.array.core.normalize_chunks((height, *rows.shape[1:]), rows.shape),
+        chunks=dask.array.core.normalize_chunks((heights, *rows.shape[1:]), rows.shape),
         meta=np.empty((0,) * len(rows.shape), rows.dtype),
         dtype=rows.dtype,
         name=f"dmvf-rows-{uuid.uuid4().hex}",
     )
 
 
-def _read_chunk(rows: Rows, block_info: Any = None) -> np.ndarray:
+def _read_chunk(rows: Rows | TextArray, block_info: Any = None) -> np.ndarray:
     return rows[slice(*block_info[None]["array-location"][0])]
 
 

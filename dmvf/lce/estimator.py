@@ -178,6 +178,7 @@ class LCE(Recommender):
         self.user_ids_ = None if user_ids is None else user_ids[:]
         self.idf_, self.blend_, self._fold_in = idf, blend, fold_in
         self._record_fit(content, inputs.content, is_lazy(inputs.views), embedding_=embedding)
+        self._input_urls = [url for matrix in inputs.matrices for url in matrix.urls]
         return self
 
     def fit_transform(self, content: Any, interactions: Any = None, graph: Any = None, init: Any = None) -> Any:

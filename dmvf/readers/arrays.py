@@ -4,6 +4,7 @@ import math
 import os
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import IO, Any
 
@@ -83,7 +84,9 @@ def read_npz(work: Workspace, url: str, reading: Reading) -> tuple[list[View], n
             )
 
     def open_view(name: str, flip: bool) -> View:
-        return dense_view(work, f"{name} in {url}", plain[name].array, flip)
+        view = dense_view(work, f"{name} in {url}", plain[name].array, flip)
+        ids = (f"{other} in {url}" for other in pickled if members[other].shape == view.values.shape[:1])
+        return replace(view, pickled_ids=next(ids, None))
 
     return read_arrays(work, url, plain, open_view, reading)
 

@@ -38,7 +38,7 @@ _START_BYTES = 1 << 16
 
 def find_reader(url: str) -> Reader | None:
     """Return None for what can only be a table."""
-    read = _folder_reader(url) if files.filesystem(url).isdir(url) else _file_reader(url)
+    read = _folder_reader(url) if files.is_folder(url) else _file_reader(url)
     return read and partial(_explaining, read)
 
 

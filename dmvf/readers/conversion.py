@@ -23,6 +23,7 @@ from dmvf.storage.chunks import write_array
 from dmvf.storage.ids import id_blocks, write_ids
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.opening import open_matrix
+from dmvf.storage.overlap import require_apart
 from dmvf.storage.publishing import publish, reserve_output
 from dmvf.storage.writing import add_ids, blocks_of, write_blocks
 
@@ -54,7 +55,7 @@ def convert(
     dtype : "float32", "float64" or None
         None keeps the file's type. Numbers in text are float64, and counts int32.
     overwrite : bool
-        Replace a Zarr store at `path`, once the new one is whole.
+        Replace a store that dmvf wrote at `path`, once the new one is whole.
     max_memory, n_jobs, work_dir
         As for `LCE`. The default `work_dir` is the folder of a local `path`.
     **reading
@@ -64,9 +65,7 @@ def convert(
     url, sources = files.locate(path), _as_list(source)
     work = Workspace(max_memory, n_jobs, work_dir or (os.path.dirname(url) if files.is_local(url) else None))
     paths = (source.get("path") if isinstance(source, Mapping) else source for source in sources)
-    for other in (files.locate(path) for path in paths if isinstance(path, str | os.PathLike)):
-        if files.contains(url, other) or files.contains(other, url):
-            raise InputError(f"Writing {url} would change {other}. Choose a path apart from it.")
+    require_apart(path, [given for given in paths if isinstance(given, str | os.PathLike)])
     with reserve_output(url, overwrite=overwrite), work:
         read = _read(work, [sources], None, like, unmatched, reading)
         views, labels = read.groups[0], read.labels
@@ -176,7 +175,7 @@ def _read(
     unread = [] if label_file is None else [File(work, label_file, reading, holds_labels=True)]
     require_named_columns([file for group in (*opened, edges, unread) for file in group], reading)
     if unread and unread[0].table:  # The labels' name is that of its column, which no file of arrays need have.
-        for file in (file for group in opened for file in group if not file.table and file.reading.labels):
+        for file in (file for group in opened for file in group if not file.table and reading.labels):
             file.reading = replace(file.reading, labels=None)
 
     read = read_files(work, [*opened, edges], fitted, unread)

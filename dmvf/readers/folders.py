@@ -6,18 +6,16 @@ import pyarrow.parquet
 
 from dmvf.errors import InputError, listed
 from dmvf.readers.streams import decoding, in_natural_order, open_bytes, suffix_of
-from dmvf.storage import files
+from dmvf.storage import files, remote
 
 # Folders in which a table's format notes which of its files are current.
 _JOURNALS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
 
 
 def list_parts(url: str) -> list[str]:
-    system = files.filesystem(url)
-    if not system.isdir(url):
+    if not files.is_folder(url):
         return [url]
-    prefix = len(system._strip_protocol(url)) + 1
-    sizes = {path[prefix:]: details["size"] for path, details in system.find(url, detail=True).items()}
+    sizes = {name: details["size"] for name, details in remote.files_under(url).items()}
     _refuse_versioned(url, list(sizes))
     # Spark leaves _SUCCESS and .crc files.
     names = [n for n, size in sizes.items() if size and not any(_is_hidden(word) for word in n.split("/"))]

@@ -55,7 +55,7 @@ def decoding(name: str) -> Iterator[None]:
 def open_bytes(url: str) -> Iterator[Any]:
     compression = compression_of(url)
     with ExitStack() as stack:
-        file = stack.enter_context(files.filesystem(url).open(url, "rb"))
+        file = stack.enter_context(files.open_to_read(url))
         if compression == "zstd":  # Python has none of its own before 3.14.
             file = io.BufferedReader(pa.CompressedInputStream(file, compression))
         elif compression:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import DamagedStoreError, InputError, MissingPathError
-from dmvf.storage import metadata
+from dmvf.storage import files, metadata
 
 # Zarr decodes many chunks at once, so ask it for no more than this, or one chunk.
 _REQUEST_BYTES, _REQUEST_CHUNKS = 8 << 20, 256
@@ -21,6 +21,7 @@ def open_zarr(store: Any, name: str, path: str | None = None) -> Any:
     """Go by each node's own metadata. A group's consolidated copy is not updated when an array grows."""
     import zarr
 
+    store = files.zarr_store(store) if isinstance(store, str) else store
     try:
         return zarr.open(store, path=path, mode="r", use_consolidated=False)
     except (ValueError, TypeError, KeyError, AttributeError) as error:

@@ -3,15 +3,14 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dmvf.errors import InputError
 from dmvf.storage import claims, files, ownership, remote
 from dmvf.storage.publishing import require_free_file
-
-# A spreadsheet runs a cell that starts like this as a formula.
-_FORMULA = r"^([=+\-@\t\r])"
+from dmvf.storage.spelling import with_guard
 
 
 def check_table_path(path: files.Location, *, overwrite: bool = False) -> None:
@@ -25,8 +24,8 @@ def check_table_path(path: files.Location, *, overwrite: bool = False) -> None:
 def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, overwrite: bool = False) -> int:
     """Write batches of named columns to a `.parquet` or `.csv` file, which appears whole or not at all.
 
-    In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe. Returns the number of rows.
-    `overwrite` replaces a table that dmvf wrote, and no other file.
+    In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe, with a warning.
+    Returns the number of rows. `overwrite` replaces a table that dmvf wrote, and no other file.
     """
     import pyarrow.csv
     import pyarrow.parquet
@@ -35,8 +34,8 @@ def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, o
     draft, is_csv, n_rows = files.beside(url, "partial"), url.lower().endswith(".csv"), 0
     with claims.claim(url):
         check_table_path(url, overwrite=overwrite)
-        tables = (pyarrow.table(dict(batch)) for batch in batches)
-        tables = (_as_plain_text(table) if is_csv else table for table in tables)
+        tables: Iterator[Any] = (pyarrow.table(dict(batch)) for batch in batches)
+        tables = _guarded(tables, url) if is_csv else tables
         if (first := next(tables, None)) is None:
             raise InputError(f"There is nothing to write to {url}. Pass at least one batch.")
         # Scores seldom repeat, so a dictionary of them would be built only to be dropped.
@@ -66,12 +65,26 @@ def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, o
     return n_rows
 
 
-def _as_plain_text(table: Any) -> Any:
+def _guarded(tables: Iterable[Any], url: str) -> Iterator[Any]:
+    """Keep a spreadsheet from running text as a formula, and say so once."""
     import pyarrow.compute
 
-    def quote(texts: Any) -> Any:
-        is_text = pyarrow.types.is_string(texts.type) or pyarrow.types.is_large_string(texts.type)
-        return pyarrow.compute.replace_substring_regex(texts, _FORMULA, r"'\1") if is_text else texts
+    changed: list[str] = []
 
-    names = quote(pyarrow.array(table.column_names)).to_pylist()
-    return pyarrow.table([quote(column) for column in table.columns], names=names)
+    def guard(texts: Any) -> Any:
+        texts = texts.cast(texts.type.value_type) if pyarrow.types.is_dictionary(texts.type) else texts
+        if not (pyarrow.types.is_string(texts.type) or pyarrow.types.is_large_string(texts.type)):
+            return texts
+        guarded = with_guard(texts)
+        if not changed and not guarded.equals(texts):
+            changed.extend(texts.filter(pyarrow.compute.not_equal(guarded, texts))[:1].to_pylist())
+        return guarded
+
+    for table in tables:
+        yield pyarrow.table(list(map(guard, table.columns)), names=guard(pyarrow.array(table.column_names)).to_pylist())
+    if changed:
+        warnings.warn(
+            f"In {url}, text such as {changed[0][:80]!r} got a leading apostrophe, so that a spreadsheet will not run "
+            "it. dmvf takes that off when it reads the file. To keep IDs as they are, write Parquet.",
+            stacklevel=3,
+        )

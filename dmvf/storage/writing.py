@@ -42,7 +42,7 @@ def write_matrix(
     row_ids, column_ids : whole numbers or text, or an iterator over arrays of them, optional
         The rows' and columns' own names. By default, those of a data frame or of a dmvf store.
     overwrite : bool
-        Replace a Zarr store at `path`, once the new one is whole.
+        Replace a store that dmvf wrote at `path`, once the new one is whole.
     """
     name = "the matrix"
     with publish(path, overwrite) as url, ExitStack() as stack:

@@ -198,6 +198,13 @@ def test_no_match_is_always_an_error(write, unmatched):
             read(*groups, unmatched=unmatched, **options)
 
 
+def test_pickled_names_are_not_paired_by_position():
+    for name, order in ("a", np.arange(N)), ("b", SHUFFLED):
+        np.savez(name, data=np.column_stack([VALUES, CLASSES])[order], index=TEXTS[order])
+    with pytest.raises(InputError, match=r"index in .*a.npz may name the rows.*--count-from"):
+        read(["a.npz", "b.npz"])
+
+
 def test_a_view_one_row_short_is_not_transposed():
     np.save("a.npy", np.ones((100, 8)))
     np.save("b.npy", np.ones((99, 8)))

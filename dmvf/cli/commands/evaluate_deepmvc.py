@@ -64,7 +64,7 @@ def _evaluate_saved(arguments: argparse.Namespace) -> dict[str, Any]:
         raise InputError(f"{arguments.model} is an LCE model. Try `dmvf evaluate lce`.")
     with ExitStack() as stack:
         inputs = stack.enter_context(deepmvc.open_views(arguments, model)) if deepmvc.input_paths(arguments) else None
-        row_ids = model.row_ids_ if inputs is None else using.row_ids_of(inputs["views"])
+        row_ids = using.fitted_ids(model) if inputs is None else using.row_ids_of(inputs["views"])
         labels = stack.enter_context(_known_labels(arguments, row_ids)).classes
         if inputs is None:
             clusters = model.labels_

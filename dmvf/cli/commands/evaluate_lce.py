@@ -12,7 +12,6 @@ from dmvf.cli.commands import lce
 from dmvf.cli.inputs import add_reading
 from dmvf.cli.options import Option
 from dmvf.cli.parser import Commands, Result, score_table
-from dmvf.cli.paths import require_apart
 from dmvf.errors import InputError
 
 _SWEPT = ("n_components", "content_weight", "graph_weight", "regularization", "n_neighbors")
@@ -80,8 +79,6 @@ def _sweep(arguments: argparse.Namespace) -> Result:
     grid = {name: values for name, values in given.items() if len(values) > 1}
     single = {name: values[0] for name, values in given.items() if len(values) == 1}
     model = dmvf.LCE(**single, **options.given(arguments, _FIXED), **options.run_settings(arguments))
-    if arguments.checkpoint:
-        require_apart(arguments.checkpoint, lce.METHOD.input_paths(arguments))
     with _opened(arguments) as inputs:
         found = dmvf.model_selection.sweep_lce(
             model, **inputs, grid=grid or given or None, metric=arguments.metric, checkpoint=arguments.checkpoint
