@@ -26,8 +26,8 @@ def held_bytes(value: Any) -> int:
 
 
 def name_bytes(views: Iterable[Matrix]) -> int:
-    """Count the columns' names, which a model reads whole when its fit ends. Those in memory are the caller's."""
-    return sum(loaded_bytes(view.column_ids) for view in views if not isinstance(view.column_ids, np.ndarray))
+    """Count the columns' names, which a model reads whole when its fit ends."""
+    return sum(loaded_bytes(view.column_ids) for view in views)
 
 
 def require_room_to_load(path: files.Location, max_memory: str | int | None) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import dmvf
@@ -9,7 +10,7 @@ from dmvf.cli import options
 from dmvf.cli.inputs import add_reading
 from dmvf.cli.parser import Result
 from dmvf.cli.paths import beside_output, require_apart
-from dmvf.errors import InputError
+from dmvf.errors import DamagedStoreError, InputError, MissingPathError
 
 _SMALL_BYTES = 16 << 20
 
@@ -43,7 +44,8 @@ def load_with_resources(arguments: argparse.Namespace) -> Any:
     from dmvf.algorithms.footprint import require_room_to_load
 
     settings = {"max_memory": None, "n_jobs": None, **computing_settings(arguments)}
-    require_room_to_load(arguments.model, settings["max_memory"])
+    with suppress(DamagedStoreError, MissingPathError):  # `load` waits for a writer, or tells what is wrong.
+        require_room_to_load(arguments.model, settings["max_memory"])
     return dmvf.load(arguments.model).set_params(**settings)
 
 
