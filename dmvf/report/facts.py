@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import dask
 import numpy as np
 
+from dmvf.engine.plan import RUNTIME_BYTES, Shortfall, format_size
+from dmvf.engine.resources import find_resources, release_freed_memory
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 
 MAP_SAMPLES = 1500
 _FEWEST_FOR_TSNE = 10
 _TILE_VALUES = 1 << 20
+# Matplotlib, scikit-learn and t-SNE, beside the compiled kernels.
+_MAP_BYTES = 110 * 10**6
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,14 @@ def best_scores(table: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
 
 def sample_map(model: Any, views: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the places in a plane, and the clusters, of samples drawn from all over the views."""
+    if (budget := find_resources(model.max_memory, None, []).driver_memory) < RUNTIME_BYTES + _MAP_BYTES:
+        uses = "a map of the samples. Raise max_memory, or leave out the views."
+        raise Shortfall(f"max_memory is {format_size(budget)}", RUNTIME_BYTES + _MAP_BYTES, uses)
     distances = model.transform(views)
     rows = np.sort(np.random.default_rng(0).choice(len(distances), min(len(distances), MAP_SAMPLES), replace=False))
-    distances = np.asarray(distances[rows], float)
+    with dask.config.set(scheduler="synchronous"):  # One chunk at a time, which no plan has to allow for.
+        distances = np.asarray(distances[rows], float)
+    release_freed_memory()
     distances = distances[np.isfinite(distances).all(axis=1)]  # A sample with no view is nowhere.
     # Less their mean, squared distances to the centres are linear in the sample.
     squares = distances**2
