@@ -160,12 +160,9 @@ def _without_padding(work: Workspace, views: Sequence[View]) -> list[View]:
 
 def _require_same_order(views: Sequence[View]) -> None:
     """Without IDs, views are paired by position."""
-    hidden = [view.pickled_ids for view in views if view.row_ids is None and view.pickled_ids]
-    if hidden and any(view.pickled_ids != hidden[0] for view in views):
-        raise InputError(
-            f"{hidden[0]} may name the rows, but holds pickles, which can run code. Save it with astype(str) or, to "
-            "pair the rows by position, say count_from=0 (--count-from 0)."
-        )
+    doubts = [view.order_doubt for view in views if view.row_ids is None and view.order_doubt]
+    if doubts and any(view.order_doubt != doubts[0] for view in views):
+        raise InputError(f"{doubts[0]} or, to pair the rows by position, say count_from=0 (--count-from 0).")
     shapes = {view.name: view.values.shape for view in views}
     heights, widths = ({shape[axis] for shape in shapes.values()} for axis in (0, 1))
     if len(heights) > 1 and len(widths) == 1:

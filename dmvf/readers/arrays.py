@@ -85,8 +85,9 @@ def read_npz(work: Workspace, url: str, reading: Reading) -> tuple[list[View], n
 
     def open_view(name: str, flip: bool) -> View:
         view = dense_view(work, f"{name} in {url}", plain[name].array, flip)
-        ids = (f"{other} in {url}" for other in pickled if members[other].shape == view.values.shape[:1])
-        return replace(view, pickled_ids=next(ids, None))
+        ids = next((other for other in pickled if members[other].shape == view.values.shape[:1]), None)
+        doubt = f"{ids} in {url} may name the rows, but holds pickles, which can run code. Save it with astype(str)"
+        return view if ids is None else replace(view, order_doubt=doubt)
 
     return read_arrays(work, url, plain, open_view, reading)
 

@@ -26,7 +26,7 @@ class ParquetPart:
         self.url, self._path, self.has_header = url, path, has_header
         with self._open() as file:
             self.schema, self._n_rows = file.schema_arrow, file.metadata.num_rows
-        self.index, self._ranges = _recorded_index(self.schema, self._n_rows)
+            self.index, self._ranges = _recorded_index(self.schema, self._n_rows)
         self.has_default_index = self._ranges.get(_NAMELESS) == range(self._n_rows)
         if self.has_default_index:
             self.index = []
@@ -52,7 +52,9 @@ class ParquetPart:
             for batch in file.iter_batches(n_rows, columns=stored):
                 rows = np.arange(top, top + len(batch))
                 counted = {n: pa.array(r.start + r.step * rows) for n, r in self._ranges.items() if n in names}
-                columns = dict(zip(batch.column_names, map(_plain, batch.columns), strict=True))
+                columns = {
+                    field.name: _plain(column, field) for field, column in zip(batch.schema, batch.columns, strict=True)
+                }
                 yield Batch(self.url, counted | columns, rows + 1, "row")
                 top += len(batch)
 
@@ -86,7 +88,17 @@ def _recorded_index(schema: pa.Schema, n_rows: int) -> tuple[list[str], dict[str
     return names, ranges
 
 
-def _plain(column: Any) -> pa.Array:
-    column = column.storage if isinstance(column, pa.ExtensionArray) and column.type != pa.uuid() else column
+def _plain(column: Any, field: pa.Field) -> pa.Array:
+    if isinstance(column, pa.ExtensionArray) and column.type != pa.uuid():
+        frequency, column = getattr(column.type, "freq", None), column.storage
+    else:  # Until pandas has registered its periods with Arrow, they are only noted.
+        notes = field.metadata or {}
+        is_period = notes.get(b"ARROW:extension:name") == b"pandas.period"
+        frequency = json.loads(notes[b"ARROW:extension:metadata"])["freq"] if is_period else None
+    if frequency is not None:
+        import pandas
+
+        periods = pandas.PeriodIndex.from_ordinals(column.fill_null(0).to_numpy(), freq=frequency)
+        return pa.array(list(map(str, periods)), pa.string(), mask=column.is_null().to_numpy(zero_copy_only=False))
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column

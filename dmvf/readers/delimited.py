@@ -61,6 +61,7 @@ class TextPart:
             for _ in range(line - 1):
                 file.readline()
             while text := self._read_lines(file, wanted is None):
+                text = text.replace('\\"', '""') if layout.escapes_quotes else text
                 columns, places, line = self._parse_plain(text, line) or self._parse_any(text, file, line)
                 batch = Batch(self.url, columns, places, "line", layout.decimal, self._reading.thousands)
                 yield batch.keep(~self._repeated_headers(batch))
@@ -74,9 +75,10 @@ class TextPart:
         """Files that were joined end to end have their headers between the rows."""
         names = [name for name in self.names[:4] if not is_nameless(name)]
         is_header = np.full(len(batch), self.has_header and len(names) > 1 and not all(map(looks_like_number, names)))
-        for name in names:
+        for name in reversed(names):
             if is_header.any():
-                is_header &= pc.equal(batch.columns[name], name).to_numpy(zero_copy_only=False)
+                cells = pc.utf8_trim(batch.columns[name], '\ufeff"') if name == names[0] else batch.columns[name]
+                is_header &= pc.equal(cells, name).to_numpy(zero_copy_only=False)
         return is_header
 
     def _parse_plain(self, text: str, line: int) -> _Parsed | None:

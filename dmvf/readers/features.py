@@ -33,7 +33,8 @@ class Features:
         self._n_missing, self._first_missing, self._n_unknown = 0, "", 0
 
     def read_numbers(self, batch: Batch) -> np.ndarray:
-        values = batch.numbers(self._roles.numbers) if self._numbers else np.zeros((len(batch), 0), np.int32)
+        dated = batch.with_seconds(self._roles.dates)
+        values = dated.numbers(self._roles.numbers) if self._numbers else np.zeros((len(batch), 0), np.int32)
         if values.shape[1] != len(self._numbers):
             raise InputError(f"{batch.url}, row {batch.places[0]}: a list has another length. Make all alike.")
         if (is_missing := np.isnan(values)).any():

@@ -26,10 +26,10 @@ def has_header(where: str, first: list[str], rest: list[list[str]], known: Set[s
     words = [cell for cell in first if cell and not looks_like_number(cell)]
     if not known.isdisjoint(words) or any(map(_is_under_an_ids_name, columns)):
         return True
-    values = [column for column in columns if holds_numbers(c for c in column[1:] if not DATE.fullmatch(c))]
+    values = [column for column in columns if holds_numbers(c for c in column[1:] if not _is_date(c))]
     texts = [column for column in columns if column not in values]
     values = [column for column in values if column[0].lower() not in MISSING]
-    is_value = [looks_like_number(column[0]) or DATE.fullmatch(column[0]) is not None for column in values]
+    is_value = [looks_like_number(top) or (_is_date(top) and any(map(_is_date, below))) for top, *below in values]
     if values and not any(is_value):
         return True
     if values and all(is_value):
@@ -52,6 +52,10 @@ def has_header(where: str, first: list[str], rest: list[list[str]], known: Set[s
         f"{where} ({', '.join(first[:6])}{', …' * (len(first) > 6)}) could be a header or a row. "
         "Say header=True (--header) or header=False (--no-header), or skip it with skip_rows= (--skip-rows)."
     )
+
+
+def _is_date(cell: str) -> bool:
+    return DATE.fullmatch(cell) is not None
 
 
 def _is_under_an_ids_name(column: Column) -> bool:
@@ -83,6 +87,10 @@ def _could_be_names(values: Sequence[Column], texts: Sequence[Column]) -> bool:
     counts = is_whole and len(tops) > 1 and (np.diff(table[0]) == 1).all()
     if counts and (tops[0] == "0" or any(re.search("[.,]", cell) for column in values for cell in column[1:])):
         return True
+    are_years = len(tops) > 1 and is_sorted[0] and all(re.fullmatch(r"(19|20)\d\d", top) for top in tops)
+    is_even = [len(set(np.diff(row).round(9))) == 1 for row in table]
+    if n_below and (are_years or (is_even[0] and len(tops) > (2 if texts else 3))) and not all(is_even[:3]):
+        return True
     if n_below < 3:
         return False
     if is_whole and any(_is_all_fractions(column[1:]) for column in values):
@@ -107,7 +115,7 @@ def _has_digits_below_only(column: Column) -> bool:
 def _is_coded_alike(column: Column) -> bool:
     """Tell `s1` above `s2`, `a` above `b`, and a value that comes again."""
     top, *below = (re.sub(r"\d+", "0", cell) for cell in column)
-    return top in below or {len(cell) for cell in below} == {len(top)}
+    return top in below or all(len(cell) == 1 for cell in column)
 
 
 def _is_all_fractions(cells: Column) -> bool:

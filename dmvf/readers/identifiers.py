@@ -12,25 +12,35 @@ from dmvf.storage.ids import Ids, id_blocks
 from dmvf.storage.spelling import WHOLE_NUMBER
 
 _BATCH_BYTES = 4 << 20
-_PLAIN, _ROUNDED = r"0|-?[1-9]\d*", r"\d\.\d+E\+\d\d"
+_PLAIN = r"0|-?[1-9]\d*"
+# As spreadsheets show a long number, and as %g prints one.
+_ROUNDED = r"\d([.,]\d+)?E\+\d\d|\d\.\d{5}e\+(0[6-9]|[1-9]\d)"
 _NO_ID = "|".join([*MISSING, "none", "<na>", r"\\n"])
 
 
 def respelled(work: Workspace, relation: str, column: str, name: str) -> str:
-    """Return the expression for a table's text. If that is all whole numbers, 7.0 is 7 there, and NA is null."""
-    odd = f"(SELECT {column} AS id FROM {relation} WHERE NOT regexp_full_match({column}, '{_PLAIN}'))"
-    numbers = f"(SELECT id, {_as_double('id')} AS x FROM {odd} WHERE NOT regexp_full_match(lower(id), '{_NO_ID}'))"
-    is_whole = f"regexp_full_match(id, '{WHOLE_NUMBER}|{_ROUNDED}') AND x % 1 = 0"
-    if not work.first(f"FROM {odd}") or work.first(f"FROM {numbers} WHERE NOT coalesce({is_whole}, false)"):
-        return column
-    if lost := work.first(f"FROM {numbers} WHERE contains(id, 'E') OR abs(x) >= {2**53}"):
+    """Return the expression for a table's text. Where that is mostly whole numbers, 7.0 is 7, and NA is null."""
+    is_plain, as_double = f"regexp_full_match({column}, '{_PLAIN}')", _as_double(column)
+    is_whole = f"(regexp_full_match({column}, '{WHOLE_NUMBER}') AND {as_double} % 1 = 0)"
+    is_missing = f"regexp_full_match(lower({column}), '{_NO_ID}')"
+    is_rounded = f"regexp_full_match({column}, '{_ROUNDED}') OR ({is_whole} AND abs({as_double}) >= {2**53})"
+    # Only what starts like a number or is short can be any of these, which spares long text the patterns.
+    odd = f"(FROM {relation} WHERE ({column} < ':' OR strlen({column}) < 5) AND NOT {is_plain})"
+    rounded, n_whole, n_missing, n_fractions = work.first(
+        f"SELECT min({column}) FILTER ({is_rounded}), count(*) FILTER ({is_whole}), count(*) FILTER ({is_missing}), "
+        f"count(*) FILTER (NOT {is_whole} AND regexp_full_match({column}, '\\d+[.,]\\d+')) FROM {odd}"
+    )
+    if rounded is not None:
         raise InputError(
-            f"{name} has {lost[0]}, which a spreadsheet or a float has rounded. Export the column again, as text."
+            f"{name} has {rounded}, which a spreadsheet or a float has rounded. Export the column again, as text."
         )
-    if not work.first(f"FROM {relation} WHERE regexp_matches({column}, '[0-9]')"):
+    if n_fractions or not (n_whole or n_missing):  # Beside 250.1, the code 250.0 is not 250.
         return column
-    digits = f"TRY_CAST({_as_double(column)} AS BIGINT)::VARCHAR"
-    return f"CASE WHEN regexp_full_match({column}, '{_PLAIN}') THEN {column} ELSE {digits} END"
+    n_rows, n_plain = work.first(f"SELECT count({column}), count(*) FILTER ({is_plain}) FROM {relation}")
+    if 2 * (n_plain + n_whole) <= n_rows - n_missing:
+        return column
+    digits = f"{as_double}::BIGINT::VARCHAR"
+    return f"CASE WHEN {is_plain} THEN {column} WHEN {is_whole} THEN {digits} WHEN NOT {is_missing} THEN {column} END"
 
 
 def _as_double(column: str) -> str:

@@ -19,9 +19,9 @@ from dmvf.readers.roles import blank_columns, id_candidates
 from dmvf.readers.streams import decoding, plain_file, suffix_of
 from dmvf.readers.tables import Table
 from dmvf.readers.workspace import Workspace
-from dmvf.storage.identifying import MISSING, find_id_columns, indexes_of, looks_like_number
+from dmvf.storage.identifying import MISSING, find_id_columns, holds_whole_numbers, indexes_of, looks_like_number
 from dmvf.storage.ids import Ids, id_blocks
-from dmvf.storage.pairing import only_count
+from dmvf.storage.pairing import are_row_numbers, only_count
 
 # More are almost always IDs.
 _MAX_CLASSES = 100_000
@@ -34,7 +34,7 @@ class Labels:
 
 
 @contextmanager
-def open_labels(source: Source, row_ids: Any = None, **options: Any) -> Iterator[Labels]:
+def open_labels(source: Source, n_samples: int, row_ids: Any = None, **options: Any) -> Iterator[Labels]:
     """Yield a table's column of labels, a vector, or the labels beside a file's views, on scratch storage.
 
     If the file has IDs and the samples have `row_ids`, they are matched by ID. The options are those of `convert`.
@@ -46,8 +46,15 @@ def open_labels(source: Source, row_ids: Any = None, **options: Any) -> Iterator
         labels, ids = _read_table(work, file.table, row_ids) if file.table else _read_array(work, file)
         names: dict[str, int] = {}
         classes = work.store_ids(_numbered(labels, names, file.url))
+        if ids is not None and row_ids is None:
+            row_ids = _row_numbers(ids, n_samples, file)
         if ids is not None and row_ids is not None and not same_ids(ids, row_ids):
             classes = _in_order(work, classes, ids, row_ids, file.url)
+        if len(classes) != n_samples:
+            raise InputError(
+                f"{file.url} has {len(classes):,} labels, for {n_samples:,} samples. Give one for each, or say whether "
+                "the first line is a header= (--header, --no-header)."
+            )
         found = _checked(work, classes, list(names), row_ids, file.url)
     try:
         yield found
@@ -75,7 +82,7 @@ def _read_table(work: Workspace, table: Table, row_ids: Any) -> tuple[Iterator[p
         for batch in table.batches(wanted):
             yield batch.keep(~batch.empty_rows(wanted[-1])).ids(name).cast(pa.string())
 
-    if id_name is None or row_ids is None:
+    if id_name is None or (row_ids is None and not holds_whole_numbers(table.head(id_name))):
         return column(wanted[0]), None
     staged = work.stage(_with_places(column(id_name)))
     spelled = f"(SELECT n, {respelled(work, staged, 'id', f'Column {id_name!r} of {table.url}')} AS id FROM {staged})"
@@ -87,7 +94,22 @@ def _read_table(work: Workspace, table: Table, row_ids: Any) -> tuple[Iterator[p
 
 def _is_in_place(ids: Ids, row_ids: Any) -> bool:
     """Dask records row numbers as an index. They are no IDs, unless the samples' are row numbers too."""
-    return only_count(ids) and (row_ids.dtype == object or len(ids) == len(row_ids) != ids[len(ids) - 1 :][0] + 1)
+    if not only_count(ids):
+        return False
+    return row_ids is None or row_ids.dtype == object or ids[len(ids) - 1 :][0] + 1 < len(ids)
+
+
+def _row_numbers(ids: Ids, n_samples: int, file: File) -> np.ndarray | None:
+    """The samples have no IDs, but the labels' may be their row numbers, in another order."""
+    if (first := file.reading.count_from) is not None:
+        return first + np.arange(n_samples)
+    for first in (0, 1):
+        if are_row_numbers(ids, first) and not same_ids(ids, first + np.arange(len(ids))):
+            raise InputError(
+                f"The IDs in {file.url} are row numbers in another order, and the samples have no IDs. To match them, "
+                f"say count_from={first} (--count-from {first}). To pair by position, name them in ignore= (--ignore)."
+            )
+    return None
 
 
 def _read_array(work: Workspace, file: File) -> tuple[Iterator[pa.Array], Any]:

@@ -33,6 +33,7 @@ class Layout:
     first_line: int  # of the data
     decimal: str
     n_lines: int  # that were looked at
+    escapes_quotes: bool  # with a backslash
 
 
 class Expected:
@@ -55,7 +56,8 @@ class Expected:
 
 def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected) -> Layout:
     skipped = reading.skip_rows or 0
-    delimiter, quotes, records = _split(url, lines[skipped:], skipped + 1, reading)
+    lines = [line.replace('\\"', "''") if re.match(r'"[^"]*" ', line) else line for line in lines]  # R's escapes
+    delimiter, quotes, records = _split(url, lines[skipped:], skipped + 1, reading, expected.holds_labels)
     width = _usual_width(records)
     records, n_blank = _without_blank_columns(records, width)
     width -= n_blank
@@ -63,7 +65,8 @@ def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected
     start = 0 if reading.skip_rows is not None or is_from_r else _find_start(records, width)
     (line, first), rest = records[start], [cells for _, cells in records[start + 1 :] if len(cells) == width]
     first = expected.respell([cell.strip() for cell in first])
-    if is_from_r or (len(first) == width - 1 and not any(map(looks_like_number, first)) and _has_row_names(rest)):
+    is_short = len(first) == width - 1 and (reading.header or not any(map(looks_like_number, first)))
+    if is_from_r or (is_short and _has_row_names(rest, delimiter)):
         first = ["", *first]
     elif len(first) == width + 1 and not first[-1]:
         first.pop()
@@ -76,9 +79,8 @@ def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected
     if len(first) != width:
         odd = next(record for record in records[start + 1 :] if len(record[1]) == width)
         raise ragged(url, odd, first) if is_header else ragged(url, records[start], numbered)
-    for record in records[:start]:
-        if not is_header and not _is_title(record[1]):
-            raise ragged(url, record, numbered)
+    if not is_header:
+        _require_titles(url, records[:start], first, delimiter)
     if start:
         warnings.warn(f"{url}: the table starts at line {line}; what is above was read as a title.", stacklevel=2)
     if is_header:
@@ -91,10 +93,12 @@ def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected
     places = [place for place, n in probed if not (n in not_numbers or looks_like_id(n) or is_nameless(n))]
     decimal = reading.decimal or {".": ",", ",": "."}.get(reading.thousands or "")
     decimal = decimal or _find_decimal(url, [[cells[place].strip() for cells in sample] for place in places], delimiter)
-    return Layout(delimiter, quotes, names, is_header, first_line, decimal, len(lines))
+    return Layout(delimiter, quotes, names, is_header, first_line, decimal, len(lines), is_from_r and delimiter != ",")
 
 
-def _split(url: str, lines: list[str], first_line: int, reading: Reading) -> tuple[str, bool, list[Record]]:
+def _split(
+    url: str, lines: list[str], first_line: int, reading: Reading, holds_labels: bool
+) -> tuple[str, bool, list[Record]]:
     """Return the delimiter, whether cells may be quoted, and the records that are not empty."""
 
     def split_at(mark: str) -> tuple[str, bool, list[Record]]:
@@ -112,7 +116,8 @@ def _split(url: str, lines: list[str], first_line: int, reading: Reading) -> tup
         if width == 1 or 3 * len(alike) < len(records):
             return 0.5 * (mark == ",")
         is_prose = mark == " " and not holds_numbers(alike[-1][1]) and lines[alike[-1][0] - first_line][0] != '"'
-        return 0 if is_prose else len(alike)
+        is_one_label = mark == " " and holds_labels and len({cells[0] for _, cells in alike}) < len(alike)  # Type 1
+        return 0 if is_prose or is_one_label else len(alike)
 
     marks = [reading.delimiter] if reading.delimiter else [m for m in _DELIMITERS if m == "," or m in "".join(lines)]
     delimiter, quotes, records = max(map(split_at, marks), key=evenness)
@@ -143,9 +148,30 @@ def _is_from_r(lines: list[str], records: list[Record], width: int) -> bool:
     return width > 2 or any(map(looks_like_number, records[1][1]))
 
 
-def _has_row_names(rows: list[list[str]]) -> bool:
+def _has_row_names(rows: list[list[str]], delimiter: str) -> bool:
     names = [cells[0].strip() for cells in rows]
-    return bool(rows) and (not any(map(looks_like_number, names)) or names == [str(n + 1) for n in range(len(rows))])
+    are_numbered = names == [str(n + 1) for n in range(len(rows))]
+    are_some = delimiter in " \t" and all(map(str.isdecimal, names)) and len(set(names)) == len(names) > 2
+    return bool(rows) and (not any(map(looks_like_number, names)) or are_numbered or are_some)
+
+
+def _require_titles(url: str, records: list[Record], first: list[str], delimiter: str) -> None:
+    """Above rows without a header, make sure that what is skipped is no part of the table."""
+    for line, cells in records:
+        if not _is_title(cells):
+            raise ragged(url, (line, cells), [str(number + 1) for number in range(len(first))])
+        if cells[0].startswith(("#", "sep=")):
+            continue
+        if len(cells) == len(first) and not looks_like_number(first[0]):
+            raise InputError(
+                f"{url}, line {line} ({cells[0][:80]}) could be a title, or a sample without values. "
+                "Give the number of lines above the table in skip_rows= (--skip-rows)."
+            )
+        if len(cells) == 1 and delimiter == "," and len(first) == 2 and re.fullmatch(r"-?\d+,\d+", ",".join(first)):
+            raise InputError(
+                f"{url} could be one column with decimal commas, or two below a title. "
+                "Say delimiter=';' (--delimiter) or skip_rows= (--skip-rows)."
+            )
 
 
 def _is_title(cells: list[str]) -> bool:

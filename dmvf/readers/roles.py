@@ -85,11 +85,12 @@ def blank_columns(table: Table) -> list[str]:
 def id_candidates(table: Table, vocabulary: Vocabulary | None, has_features: bool = True) -> Columns:
     """Describe a table with a row for each sample to `find_id_columns`."""
     reading, given = table.reading, _named(table, "row_id")
-    taken = {reading.labels, *reading.column_names, *blank_columns(table)} - {given}
-    names = [name for name in table.names if name not in taken and not (vocabulary and vocabulary.uses(name))]
-    if reading.dates:
-        names = [name for name in names if not _holds_dates(table, name) and len(table.names) > 1]
-    return Columns(table.url, names, table.head, table.scan_ids, given, table.index, has_features)
+    features = {name for name in table.names if vocabulary and vocabulary.uses(name)}
+    features |= {name for name in (*reading.text, *reading.categories, *reading.numbers) if name in table.names}
+    features |= {name for name in table.names if reading.dates and _holds_dates(table, name)}
+    taken = {reading.labels, *reading.column_names, *features, *blank_columns(table)} - {given}
+    names = [name for name in table.names if name not in taken]
+    return Columns(table.url, names, table.head, table.scan_ids, given, table.index, has_features, bool(features))
 
 
 def log_roles(table: Table, id_names: Collection[str | None]) -> LogRoles:
@@ -185,4 +186,4 @@ def _looks_like_log(table: Table, names: Sequence[str]) -> bool:
         return False
     n_rows, n_runs = len(first), 1 + sum(a != b for a, b in itertools.pairwise(first))
     is_keyed = len(set(first)) < n_rows and len(set(zip(first, second, strict=True))) >= 0.98 * n_rows
-    return is_keyed and (not table.has_header or n_runs == len(set(first)) or len(set(second)) < 0.9 * n_rows)
+    return is_keyed and (not table.has_header or n_runs == len(set(first)) <= n_rows / 2)

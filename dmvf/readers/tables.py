@@ -61,6 +61,12 @@ class Table:
             raise InputError(f"{url} holds no rows. Check the file.")
         self.sample = self._samples[0]
 
+    @property
+    def order_doubt(self) -> str | None:
+        if not self._keys(self._first.url):
+            return None
+        return f"{self.url} has no IDs, and partitioning has regrouped its rows. Write it with a column of IDs"
+
     def head(self, name: str) -> list[str]:
         """Return a column's first cells as text, from several parts if the first is short."""
         return [cell for batch in self._samples if name in batch.columns for cell in batch.head(name)]

@@ -17,7 +17,7 @@ _PROBED = 64
 # With fewer parts, one sum can hold by chance.
 MANY_PARTS = 4
 # Only for totals that arithmetic cannot show, such as the mean of values that the table does not hold.
-TOTAL_NAME = re.compile(r"((grand|sub) ?)?totals?|sum|All", re.IGNORECASE)
+TOTAL_NAME = re.compile(r"(?i:((grand|sub) ?)?totals?|sum|mean|average)|All")
 MEND = "Say totals='drop' (--totals drop) to leave totals out, or 'keep' if this is data."
 
 
@@ -47,10 +47,11 @@ class _Sums:
         # Columns that are multiples of each other are one coincidence.
         n_signs = len(np.unique(np.round(row[fits] / self.largest[fits], 6)))
         is_enough = n_signs > 1 or (n_signs == 1 and self.count >= MANY_PARTS and times == 1)
-        return is_enough and (
-            2 * fits.sum() > tells.sum()
-            or (fits.any() and self.count >= 2 * MANY_PARTS and times == 1 and 2 * fits.sum() == tells.sum())
-        )
+        return is_enough and 2 * fits.sum() + (self.count >= 2 * MANY_PARTS) > tells.sum()
+
+    def hold_more_totals(self, row: np.ndarray) -> bool:
+        """Tell whether these rows would sum to `row` without their subtotals, or without their mean."""
+        return self.count > MANY_PARTS and (self.add_up_to(row, 2) or self.add_up_to(row, 1 + 1 / (self.count - 1)))
 
 
 class TotalRow:
@@ -85,10 +86,8 @@ class TotalRow:
             others = self._above + self._below
             if others.add_up_to(self._heaviest):
                 return self._place, "sum"
-            if others.count > MANY_PARTS and (
-                others.add_up_to(self._heaviest, 2)
-                or (self._below.count < MANY_PARTS <= self._above.count and self._above.add_up_to(self._heaviest))
-            ):
+            has_footer = self._below.count < MANY_PARTS <= self._above.count
+            if others.hold_more_totals(self._heaviest) or (has_footer and self._above.add_up_to(self._heaviest)):
                 return self._place, "several"
             count = self._before_last.count
             if count > 2 and self._before_last.add_up_to(self._last, count, _SLACK / 10 / count**0.5):
@@ -96,24 +95,27 @@ class TotalRow:
         return None
 
 
-def find_total_column(values: np.ndarray) -> int | None:
-    """Look at a table's first rows. Only a few can be one coincidence, so there must be three."""
+def find_total_column(values: np.ndarray) -> tuple[int, str] | None:
+    """Look at a table's first rows. Fewer than three could be a coincidence."""
     if len(values) < 3 or values.shape[1] < 3:
         return None
     with np.errstate(all="ignore"):
         values = values[:_PROBED].astype(float)
         column = int(np.nansum(np.abs(values), 0).argmax())
-        others = _Sums.of(np.delete(values, column, 1).T)
-        is_total = others.add_up_to(values[:, column]) and np.count_nonzero(others.size > others.largest) > 2
-        misses = np.abs(values[:, column] - others.total) > _SLACK * 10 * others.size
-    return column if is_total and not misses.any() else None
+        others, total = _Sums.of(np.delete(values, column, 1).T), values[:, column]
+        if np.count_nonzero(others.size > others.largest) < 3:
+            return None
+        for kind, times in ("sum", 1), ("several", 1 + 1 / max(others.count - 1, 2)):  # The second is beside a mean.
+            if others.add_up_to(total, times) and not (np.abs(times * total - others.total) > others.size / 10).any():
+                return column, kind
+    return None
 
 
 def without_totals(work: Workspace, table: Table, log: str, axis: str, last: pa.Table, has_values: bool) -> str:
     """Return a log without the ID, on an axis of text, whose entries are the totals of the others'."""
     other = "c" if axis == "r" else "r"
     found = _summing_id(work, log, axis, other) if has_values else None
-    if found is None and (found := _last_id(work, log, axis, last, has_values)) is None:
+    if found is None and (found := _last_id(work, log, axis, last)) is None:
         return log
     relation, kind = found
     refuse(f"The ID {work.first(f'FROM {relation}')[0]!r} of {table.url}", kind, table.reading.totals)
@@ -123,28 +125,38 @@ def without_totals(work: Workspace, table: Table, log: str, axis: str, last: pa.
 def _summing_id(work: Workspace, log: str, axis: str, other: str) -> tuple[str, str] | None:
     """Find an ID whose one entry is the sum of all others, or that has the sum for each ID of the other axis."""
     total, n_rows = work.first(f"SELECT sum(value), count(*) FROM {log}")
-    is_half = f"abs(2 * sum(value) - {total!r}) < {abs(total) * _SLACK / 10!r}"
-    if n_rows <= MANY_PARTS or not math.isfinite(total):
+    if n_rows <= MANY_PARTS or not total or not math.isfinite(total):
         return None
-    halves = work.table(f"SELECT {axis} AS id, count(*) AS n FROM {log} GROUP BY {axis} HAVING {is_half} LIMIT 2")
-    if work.first(f"SELECT count(*) FROM {halves}") != (1,):
+    # Such an ID holds half of all. With the grand total too, as SQL's ROLLUP gives it, it holds two thirds.
+    has_share = " OR ".join(f"abs(sum(value) / {total!r} - {share}) < {_SLACK / 20}" for share in (1 / 2, 2 / 3))
+    found = work.table(
+        f"SELECT {axis} AS id, count(*) AS n, sum(value) / {total!r} > 0.6 AS has_grand_total "
+        f"FROM {log} GROUP BY {axis} HAVING {has_share} LIMIT 2"
+    )
+    if work.first(f"SELECT count(*) FROM {found}") != (1,):
         return None
-    signed = f"CASE WHEN {axis} = (SELECT id FROM {halves}) THEN -value ELSE value END"
+    signed = f"CASE WHEN {axis} = (SELECT id FROM {found}) THEN -value ELSE value END"
     misses = f"SELECT 1 FROM {log} GROUP BY {other} HAVING abs(sum({signed})) > {_SLACK} * max(abs(value))"
-    (n_entries,) = work.first(f"SELECT n FROM {halves}")
-    return (halves, "sum") if n_entries == 1 or (2 * n_entries < n_rows and not work.first(misses)) else None
+    n_entries, has_grand_total = work.first(f"SELECT n, has_grand_total FROM {found}")
+    if n_entries == 1:
+        return None if has_grand_total else (found, "sum")
+    is_sum = (
+        2 * n_entries < n_rows + has_grand_total
+        and work.first(f"SELECT count(*) FROM ({misses})")[0] == has_grand_total
+    )
+    return (found, "sum") if is_sum else None
 
 
-def _last_id(work: Workspace, log: str, axis: str, last: pa.Table, has_values: bool) -> tuple[str, str] | None:
-    """Where no value is read, a last row with an ID of its own may give the number of rows, or be named as a total."""
+def _last_id(work: Workspace, log: str, axis: str, last: pa.Table) -> tuple[str, str] | None:
+    """A last row with an ID of its own may give the number of rows, or be named as a total."""
     name, beside = (str(last[key][0].as_py()) for key in (axis, "c" if axis == "r" else "r"))
-    if has_values or re.search(r"\d", name):
+    if re.search(r"\d", name):
         return None
     relation = work.stage([pa.table({"id": [name]})])
     n_rows, n_own = work.first(f"SELECT count(*), count(id) FROM {log} LEFT JOIN {relation} ON {axis} = id")
     if n_own > 1 or n_rows <= MANY_PARTS:
         return None
-    is_named = TOTAL_NAME.fullmatch(name) is not None or name == beside
+    is_named = TOTAL_NAME.fullmatch(name) is not None or name == beside or not re.search(r"\w", beside)
     return (relation, "count") if beside == str(n_rows - 1) else (relation, "name") if is_named else None
 
 

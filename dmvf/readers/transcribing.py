@@ -33,7 +33,14 @@ def transcribe_object(work: Workspace, source: Any, name: str) -> list[str]:
             with files.writing(path := work.new_file()):
                 pyarrow.parquet.write_table(table, path, compression="none", write_statistics=False)
             paths.append(path)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, ValueError, TypeError) as error:
+    except (
+        pa.ArrowInvalid,
+        pa.ArrowTypeError,
+        pa.ArrowNotImplementedError,
+        ValueError,
+        TypeError,
+        OverflowError,
+    ) as error:
         raise InputError(
             f"{name} cannot be read as a table ({error}). Give each column a name and one type."
         ) from error
@@ -66,7 +73,9 @@ def _arrow_tables(source: Any) -> Iterator[pa.Table]:
         return
     for frame in partitions_of(source):
         for rows in slices(len(frame), max(BATCH_BYTES // (8 * max(frame.shape[1], 1)), 1)):
-            yield pa.Table.from_pandas(frame.iloc[rows], preserve_index=is_dask_frame(source) or None)
+            dense = {name: dtype.subtype for name, dtype in frame.dtypes.items() if hasattr(dtype, "fill_value")}
+            part = frame.iloc[rows].astype(dense) if dense else frame.iloc[rows]
+            yield pa.Table.from_pandas(part, preserve_index=is_dask_frame(source) or None)
 
 
 def _unpacked_size(path: str) -> int:

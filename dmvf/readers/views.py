@@ -49,7 +49,7 @@ class View:
     has_default_index: bool = False  # as for `Matrix`, and so is `reading`
     reading: dict[str, Any] | None = None
     empty_rows: EmptyRows | None = None
-    pickled_ids: str | None = None  # the array that may hold its IDs, and that is never read
+    order_doubt: str | None = None  # why, without IDs, its rows cannot be paired by position, and the mend
     omits_columns: bool = False  # As in a log, a column that has no entries may be absent.
 
     def blocks(self, work: Workspace) -> Any:

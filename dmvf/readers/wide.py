@@ -32,6 +32,7 @@ def read_wide(work: Workspace, table: Table, roles: WideRoles, fitted: Vocabular
     column_ids = features.names.to_numpy(zero_copy_only=False) if table.has_header or roles.words else None
     noted = note_reading(table, roles, [total_column] if total_column else [])
     view = View(table.url, matrix, None, column_ids, has_default_index=table.has_default_index, reading=noted)
+    view = replace(view, order_doubt=table.order_doubt)
     if (total := rows.find_total(samples)) is not None:
         view, samples = view.without_rows(work, np.array([total])), f"(FROM {samples} WHERE n <> {total})"
     features.warn()
@@ -43,14 +44,13 @@ def _find_total_column(table: Table, roles: WideRoles) -> str | None:
     if table.reading.totals == "keep" or len(roles.numbers) < 3 or roles.dates:
         return None
     values = table.sample.numbers(roles.numbers)
-    place = totals.find_total_column(values) if values.shape[1] == len(roles.numbers) else None
-    if place is None and table.has_header and roles.numbers[-1] == "All" and roles.row_id is not None:
-        place = -1  # The margins of a pivot table may be means of values that it does not hold.
-    if place is None or roles.numbers[place] in table.reading.numbers:
+    found = totals.find_total_column(values) if values.shape[1] == len(roles.numbers) else None
+    if found is None and roles.numbers[-1] == "All" and roles.row_id is not None:
+        found = -1, "name"  # The margins of a pivot table may be means of values that it does not hold.
+    if found is None or (name := roles.numbers[found[0]]) in table.reading.numbers:
         return None
-    what = f"Column {roles.numbers[place]!r} of {table.url}"
-    totals.refuse(what, "sum" if place >= 0 else "name", table.reading.totals)
-    return roles.numbers[place]
+    totals.refuse(f"Column {name!r} of {table.url}", found[1], table.reading.totals)
+    return name
 
 
 class _Rows:
@@ -60,7 +60,8 @@ class _Rows:
         self._work, self._table, self._roles = work, table, roles
         named = {"id": roles.row_id, "label": roles.labels}
         self._columns = {key: name for key, name in named.items() if name is not None}
-        self._totals, self._n_rows, self._last_id = totals.TotalRow(), 0, ""
+        self._totals, self._n_rows = totals.TotalRow(), 0
+        self._last_ids: list[str | None] = []
         self._empty: list[np.ndarray] = []
         self._has_gaps = False
 
@@ -75,7 +76,7 @@ class _Rows:
             for name in roles.blank:
                 if len(filled := batch.words(name, "")[0]):
                     raise InputError(f"{batch.where(filled[0], name)}: this column is empty elsewhere. Name it.")
-            numbers = features.read_numbers(batch.with_seconds(roles.dates))
+            numbers = features.read_numbers(batch)
             if not drops_empty:
                 self._empty.append(self._n_rows + np.flatnonzero(is_empty))
                 self._has_gaps = self._has_gaps or bool((np.isnan(numbers).any(1) & ~is_empty).any())
@@ -85,14 +86,15 @@ class _Rows:
             if columns:
                 append(pa.table({"n": self._n_rows + np.arange(len(batch)), "place": batch.places, **columns}))
             self._n_rows += len(batch)
-            self._last_id = columns["id"][-1].as_py() or "" if "id" in columns else ""
+            self._last_ids = (self._last_ids + columns["id"][-3:].to_pylist())[-3:] if "id" in columns else []
             yield batch, numbers
 
     def find_total(self, samples: str) -> int | None:
         """Return the row of totals that the user has said to drop."""
         table, found = self._table, self._totals.find()
-        if found is None and table.reading.totals != "keep" and totals.TOTAL_NAME.fullmatch(self._last_id):
-            found = self._n_rows - 1, "name"
+        named = [n for n, name in enumerate(reversed(self._last_ids)) if totals.TOTAL_NAME.fullmatch(name or "")]
+        if found is None and named and table.reading.totals != "keep":
+            found = self._n_rows - 1 - named[-1], "several" if named[-1] else "name"
         if found is None:
             return None
         totals.refuse(

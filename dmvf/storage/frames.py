@@ -125,6 +125,7 @@ def require_same_axes(matrices: Mapping[str, Any]) -> None:
 
 def in_order_of(samples: Sequence[Any], values: Any, name: str) -> Any:
     """Return a value for each sample. A Series is matched by its index, if the samples have IDs too."""
+    values = values.compute() if dask.is_dask_collection(values) and hasattr(values, "to_frame") else values
     own, named = rows_of(values, name), next((x for x in samples if x.row_ids is not None), None)
     if named is not None and own.row_ids is not None and hasattr(values, "iloc") and values.index.is_unique:
         return values.iloc[_places(own.row_ids, named.row_ids, name, named.name)]
@@ -167,4 +168,4 @@ def _columns_of(frame: Any, name: str, features: Any, reading: Mapping[str, Any]
 
     given = next((column for column in (reading or {}).get("row_id", ()) if column in names), None)
     indexes = [] if is_default else [index]
-    return Columns(name, [*indexes, *names], head, scan, given, indexes, is_frame=True)
+    return Columns(name, [*indexes, *names], head, scan, given, indexes, has_other_features=bool(taken), is_frame=True)

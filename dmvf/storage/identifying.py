@@ -46,6 +46,7 @@ class Columns:
     given: str | None = None
     index: Sequence[str] = ()  # as the table records it
     has_features: bool = True  # If not, no column can be mistaken for one.
+    has_other_features: bool = False  # beside `names`
     is_frame: bool = False  # A frame has an index for its IDs, so a column needs more to be taken for them.
 
 
@@ -132,8 +133,9 @@ class _Search:
         self._table = table
         indexes = (name for name in indexes_of(table.names, table.index) if name != table.given)
         self._indexes = [n for n in indexes if n in table.index or not table.is_frame or _could_be_ids(table.head(n))]
-        self._indexes += [n for n in table.names[:2] if _RESET_INDEX.fullmatch(n) and self._is_left_over(n)]
+        self._indexes += itertools.takewhile(self._is_left_over, [n for n in table.names if n not in self._indexes])
         self._names = [name for name in table.names if name not in self._indexes and name != table.given]
+        self._can_spare_a_column = len(self._names) + table.has_other_features > 1
         self._own = self._find_own() if table.given is None else table.given
 
     def keys(self) -> list[_Key]:
@@ -149,6 +151,8 @@ class _Search:
 
     def _is_left_over(self, name: str) -> bool:
         """Tell the row numbers that `reset_index` makes a column."""
+        if not _RESET_INDEX.fullmatch(name):
+            return False
         cells = self._table.head(name)
         is_enough = len(cells) >= (_FEW_ROWS if self._table.is_frame else 1)
         return name not in (self._table.given, *self._table.index) and is_enough and _are_distinct_numbers(cells)
@@ -180,9 +184,10 @@ class _Search:
         )
 
     def _candidates(self) -> list[str]:
-        if self._table.has_features and len(self._names) < 2:
+        if self._table.has_features and not self._can_spare_a_column:
             return []
         found = [name for name in probed(self._names) if _could_be_ids(self._table.head(name))]
+        found = found or [name for name in self._names[:1] if _could_be_codes(self._table.head(name))]
         # Where many columns are distinct whole numbers, those are just the table's kind of values.
         return found if len(found) <= 4 else [name for name in found if name == self._names[0]]
 
@@ -203,6 +208,7 @@ class _Search:
                 key.column
             ).isdecimal()
             is_likely = has_same_name or (other.is_certain and (is_first or is_text or not table.has_features))
+            is_likely = is_likely and _could_be_ids(key.head)
             if len(key.head) < _FEW_ROWS and not (is_likely and (is_first or is_text)):
                 continue
             if (is_likely or key.head != other.head) and key.overlaps(other, 0.25 if is_likely and is_first else 0.9):
@@ -218,7 +224,7 @@ class _Search:
 
     def _refuse_ids_as_features(self, column: str | None) -> None:
         table, suspects = self._table, [name for name in self._names if name != column and looks_like_id(name)]
-        if column is None and len(self._names) > 1 and self._stands_out(self._names[0]):
+        if column is None and self._can_spare_a_column and self._stands_out(self._names[0]):
             suspects.append(self._names[0])
         for name in suspects:
             cells = table.head(name)
@@ -233,7 +239,7 @@ class _Search:
             return False
         others = [self._table.head(other) for other in probed(self._names) if other != name]
         steps, n_alike = np.diff([float(_digits(cell)) for cell in cells]), sum(map(_are_distinct_numbers, others))
-        if n_alike < len(others):
+        if n_alike < len(others) or self._table.has_other_features:
             return len(cells) >= _MANY_ROWS or bool((steps > 0).all())
         return bool((steps == 1).all()) or (len(cells) > 2 * _MANY_ROWS and n_alike < 3 and len(set(steps)) > 1)
 
@@ -262,6 +268,11 @@ def _could_be_ids(cells: Sequence[str]) -> bool:
     cells = [cell for cell in cells if cell]
     is_code = holds_whole_numbers(cells) or all(map(str.isdecimal, cells)) or not holds_numbers(cells)
     return bool(cells) and is_code and len(set(cells)) == len(cells)
+
+
+def _could_be_codes(cells: Sequence[str]) -> bool:
+    """Tell distinct values such as 250.1, which only another table can show to be IDs."""
+    return len(set(cells)) == len(cells) and all(re.fullmatch(r"\d+(\.\d\d?)?", cell) for cell in cells)
 
 
 def _repeats(blocks: Iterable[np.ndarray]) -> bool:

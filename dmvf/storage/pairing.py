@@ -52,7 +52,7 @@ def require_same_ids(matrices: Sequence[Any], mend: str = _IN_PYTHON) -> None:
     """
     named = [(matrix.name, matrix.row_ids) for matrix in matrices if matrix.row_ids is not None]
     plain = next((matrix for matrix in matrices if matrix.has_default_index), None)
-    if plain is not None and any(_are_row_numbers(ids) for _, ids in named):
+    if plain is not None and any(are_row_numbers(ids) for _, ids in named):
         named.insert(0, (plain.name, np.arange(len(named[0][1]))))
     for name, ids in named[1:]:
         if difference := first_difference(named[0][1], ids):
@@ -70,7 +70,7 @@ def only_count(ids: Ids) -> bool:
     return True
 
 
-def _are_row_numbers(ids: Ids) -> bool:
+def are_row_numbers(ids: Ids, first: int = 0) -> bool:
     """In any order."""
     least, most = len(ids), -1
     for block in id_blocks(ids):
@@ -78,4 +78,4 @@ def _are_row_numbers(ids: Ids) -> bool:
             return False
         numbers = block.astype(np.int64)  # AnnData holds them as text.
         least, most = min(least, numbers.min()), max(most, numbers.max())
-    return (least, most) == (0, len(ids) - 1)
+    return (least, most) == (first, first + len(ids) - 1)

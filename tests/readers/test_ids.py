@@ -78,6 +78,43 @@ def test_ids_under_another_name_are_taken_or_asked_for():
         read(["a.csv", "b.csv"])
 
 
+def test_numbers_beside_text_alone_may_be_the_ids():
+    frame = pd.DataFrame({"patient": NUMBERS, "kind": np.array(list("xyz"))[CLASSES]})
+    frame.to_csv("a.csv", index=False)
+    frame.iloc[SHUFFLED].to_csv("b.csv", index=False)
+    assert_array_equal(read(["a.csv", "b.csv"], categories="kind")[1], [np.eye(3)[CLASSES]] * 2)
+    with pytest.raises(InputError, match=r"'patient'.*--row-id"):
+        read("a.csv", categories="kind")
+
+
+def test_shared_codes_with_a_point_are_asked_about():
+    frame = pd.DataFrame({"icd": [f"{250 + n // 3}.{n % 3 + 1}" for n in range(N)], "x": VALUES})
+    frame.to_csv("a.csv", index=False)
+    frame.iloc[SHUFFLED].to_csv("b.csv", index=False)
+    with pytest.raises(InputError, match=r"'icd'.*--row-id"):
+        read(["a.csv", "b.csv"])
+
+
+def test_partitions_are_not_paired_by_position():
+    pd.DataFrame({"x": VALUES, "day": CLASSES}).to_parquet("parts", partition_cols="day")
+    np.save("b.npy", VALUES[:, None])
+    with pytest.raises(InputError, match="partitioning has regrouped"):
+        read(["parts", "b.npy"], ignore="day")
+
+
+def test_periods_are_ids_as_they_are_shown():
+    pd.DataFrame({"x": [1.5, 2]}, pd.period_range("2020-12", periods=2, freq="M")).to_parquet("a.parquet")
+    assert read("a.parquet")[0] == ["2020-12", "2021-01"]
+
+
+def test_shuffled_labels_beside_a_view_without_ids(run):
+    np.save("view.npy", VALUES[:, None])
+    pd.Series(CLASSES, name="kind").iloc[SHUFFLED].to_csv("labels.csv")
+    run("fit deepmvc --view view.npy --n-clusters 3 --random-state 0 -o model")
+    assert "--count-from 0" in run("evaluate deepmvc model --labels labels.csv", code=2)["error"]
+    assert run("evaluate deepmvc model --labels labels.csv --count-from 0")["scores"]["DeepMVC"]["accuracy"] == 1
+
+
 def test_a_log_shows_which_column_is_the_ids(write):
     pd.DataFrame({"film": NUMBERS, "x": VALUES}).to_csv("films.csv", index=False)
     pd.DataFrame({"user": CLASSES, "movie": NUMBERS[SHUFFLED]}).to_csv("log.csv", index=False)
@@ -130,12 +167,14 @@ def test_ids_that_r_or_a_float_respelled_are_one_id(write):
     path = write("log.csv", "item,user\n1e+05,u\n100000,u\n7.0,v\n7,u\n")
     ids, (clicks,) = read(path, **LOG)
     assert (ids, clicks.tolist()) == ([7, 100000], [[1, 1], [2, 0]])
-    assert read(write("codes.csv", "id,x\nV1,1\n250,2\n250.0,5\n"))[0] == ["V1", "250", "250.0"]
+    assert read(write("guests.csv", "id,x\n1.0,1\n2.0,2\nguest,5\n"))[0] == ["1", "2", "guest"]
+    assert read(write("codes.csv", "id,x\n250.1,1\n250,2\n250.0,5\n"), row_id="id")[0] == ["250.1", "250", "250.0"]
 
 
 def test_rounded_ids_are_refused(write):
     pd.DataFrame({"id": np.float32([2**24 + 2, 5]), "x": 1}).to_parquet("a.parquet")
-    for path in "a.parquet", write("a.csv", "id,x\n1.23457E+11,1\n5,2\n"), write("b.csv", "id,x\n1.2e+17,1\n5,2\n"):
+    rounded = ["1.23457E+11", "9,78014E+12", "1E+11", "1.23457e+11", "1.2e+17"]
+    for path in "a.parquet", *(write(f"{n}.csv", f"id;x\n{cell};1\n5X;2\n") for n, cell in enumerate(rounded)):
         with pytest.raises(InputError, match=r"lost its last digits|has rounded"):
             read(path)
 
@@ -249,6 +288,7 @@ LABEL_FILES = {
     "a delimiter at each end": LABELS.to_csv(index=False).replace("\n", ",\r\n"),
     "empty rows": LABELS.to_csv(index=False, sep=";").replace("\n", "\n;\n"),
     "UTF-16": LABELS.to_csv(index=False, sep="\t").encode("utf-16"),
+    "two words": "".join(f"Type {label}\n" for label in CLASSES),
     "one column": "target\n" + "".join(f"{label}\n" for label in CLASSES),
     "one column of text": "Art,\n" + "".join(f"{'xyz'[label]},\n" for label in CLASSES) + ",\n,\n",
 }
@@ -305,6 +345,11 @@ def test_times_may_be_dates(save):
     save(days.rename("released").iloc[SHUFFLED])
     _, (_, seconds) = read([pd.DataFrame({"x": VALUES}, TEXTS), {"path": "times", "dates": True}])
     np.testing.assert_allclose(seconds[:, 0], 1710892800 + 86400 * np.arange(N), rtol=0, atol=7200)
+
+
+@pytest.mark.filterwarnings("ignore:.*became NaN")
+def test_a_missing_time_is_nan(write):
+    assert_array_equal(read(write("a.csv", "id,t\n1,1970-01-02\n2,\n"), dates=True)[1][0], [[86400], [np.nan]])
 
 
 def test_a_model_reads_new_files_as_it_read_its_own(write):

@@ -39,6 +39,8 @@ def assert_is(found, expected):
         (FRAME.index, [7157, 1956, 672, 4], COUNTS),
         (FRAME.index, [0.4, 0.5, 0.6, 0.7], COUNTS / 7),
         (FRAME.index, [2, 0, 1, 3], COUNTS / 2 + 0.25),
+        (pd.Index([name[:2].upper() for name in NAMES], name="CC"), [2018, 2019, 2020, 2021], COUNTS * 600),
+        (None, [2000, 2005, 2010, 2015], COUNTS * 600),
         (None, [400.5, 401.0, 401.5, 402.0], COUNTS / 7),
     ],
 )
@@ -50,8 +52,11 @@ def test_a_header_of_numbers_is_asked_about(write, index, columns, values):
     assert_is(read(path, header=True), frame)
 
 
-def test_a_header_of_numbers_above_an_index_without_a_name(write):
-    frame = pd.DataFrame(COUNTS, NAMES, [3, 17, 42, 108])
+@pytest.mark.parametrize(
+    "frame",
+    [pd.DataFrame(COUNTS, NAMES, [3, 17, 42, 108]), FRAME.set_axis([f"2020-01-0{day}" for day in "1234"], axis=1)],
+)
+def test_a_header_of_numbers_above_a_nameless_index_or_of_dates(write, frame):
     assert_is(read(write("a.csv", frame.to_csv())), frame)
 
 
@@ -98,6 +103,7 @@ def test_rounded_totals_means_and_subtotals(write):
     for frame, message in (
         (values.assign(Summe=values.sum(axis=1)).round(1), "'Summe'.* is the sum"),
         (pd.concat([values, values.mean().to_frame("Ø").T]).round(4), "'Ø'.* is the mean"),
+        (pd.concat([values, values.agg(["mean", "sum"]).set_axis(["Ø", "Σ"])]), "'Σ'.* several totals"),
         (pd.concat([*parts, values.sum().to_frame("z").T]).round(1), "'z'.* several totals"),
     ):
         with pytest.raises(InputError, match=message):
@@ -127,6 +133,8 @@ CLICKS = pd.DataFrame({"item": [1, 1, 2, 3, 3, 4], "user": list("uvuwuv"), "n": 
     [
         (CLICKS.to_csv(index=False) + "Summe,alle,14\n", {"value": "n"}),
         (CLICKS.to_csv(index=False) + "Σ,u,8\nΣ,v,3\nΣ,w,3\n1,u,0\n", {"value": "n"}),
+        (CLICKS.to_csv(index=False) + "1,Σ,3\n2,Σ,5\n3,Σ,4\n4,Σ,2\nΣ,Σ,14\n", {"value": "n"}),
+        (CLICKS.to_csv(index=False) + "Total,Total,2.3\n", {"value": "n"}),
         (CLICKS.to_csv(index=False) + "Summe,Summe,14\n", {"count": True}),
         (CLICKS[["item", "user"]].to_csv(index=False) + "Anzahl,6\n", {}),
     ],
@@ -139,8 +147,22 @@ def test_totals_in_a_log(write, text, options):
 
 
 def test_headers_between_the_rows_of_joined_files(write):
-    text = CLICKS[:3].to_csv(index=False) + CLICKS[3:].to_csv(index=False)
+    text = CLICKS[:3].to_csv(index=False) + "\ufeff" + CLICKS[3:].to_csv(index=False)
     assert_is(read(write("a.csv", text), count=True, **LOG), pd.crosstab(CLICKS.item, CLICKS.user))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("x\n0,63\n1,5\n2,25\n", "decimal commas"), ("s0,,,\ns1,0.5,2,1\ns2,3,1.5,1\n", "--skip-rows")],
+)
+def test_what_could_be_a_title_or_part_of_the_table(write, text, message):
+    with pytest.raises(InputError, match=message):
+        read(write("a.csv", text))
+
+
+def test_quotes_that_r_has_escaped(write):
+    found = read(write("a.txt", '"t" "x"\n"1" "a \\"b\\" c" 0.5\n"2" "d" 0.25\n'), text="t")
+    assert found.sum(axis=1).to_dict() == {1: 3.5, 2: 1.25}
 
 
 def test_a_log_of_numbers_is_not_read_as_a_wide_table(write):

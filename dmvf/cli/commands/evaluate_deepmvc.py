@@ -50,7 +50,7 @@ def _evaluate(arguments: argparse.Namespace) -> Result:
 
 
 def _fit_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
-    with deepmvc.open_views(arguments) as inputs, _known_labels(arguments, using.row_ids_of(inputs["views"])) as known:
+    with deepmvc.open_views(arguments) as inputs, _known_labels(arguments, inputs, None) as known:
         model = deepmvc.METHOD.build(arguments, n_clusters=known.n_classes)
         with options.cluster_of(arguments):
             return dmvf.model_selection.evaluate_deepmvc(model, labels=known.classes, **inputs)
@@ -64,8 +64,7 @@ def _evaluate_saved(arguments: argparse.Namespace) -> dict[str, Any]:
         raise InputError(f"{arguments.model} is an LCE model. Try `dmvf evaluate lce`.")
     with ExitStack() as stack:
         inputs = stack.enter_context(deepmvc.open_views(arguments, model)) if deepmvc.input_paths(arguments) else None
-        row_ids = using.fitted_ids(model) if inputs is None else using.row_ids_of(inputs["views"])
-        labels = stack.enter_context(_known_labels(arguments, row_ids)).classes
+        labels = stack.enter_context(_known_labels(arguments, inputs, model)).classes
         if inputs is None:
             clusters = model.labels_
         else:
@@ -75,10 +74,15 @@ def _evaluate_saved(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"n_samples": len(labels), "n_clusters": len(model.cluster_sizes_), "scores": scores}
 
 
-def _known_labels(arguments: argparse.Namespace, row_ids: Any) -> Any:
+def _known_labels(arguments: argparse.Namespace, inputs: dict[str, Any] | None, model: Any) -> Any:
+    """Open the labels of the samples given or, without any, of the model's own."""
     from dmvf.readers import open_labels
 
-    return open_labels(arguments.labels or arguments.view[0], row_ids, **reading_options(arguments))
+    if inputs is None:
+        samples = len(model.labels_), using.fitted_ids(model)
+    else:
+        samples = len(inputs["views"][0]), using.row_ids_of(inputs["views"])
+    return open_labels(arguments.labels or arguments.view[0], *samples, **reading_options(arguments))
 
 
 def _sweep(arguments: argparse.Namespace) -> Result:
