@@ -11,7 +11,7 @@ from dmvf.storage.identifying import MISSING
 from dmvf.storage.ids import Ids, id_blocks
 from dmvf.storage.spelling import WHOLE_NUMBER
 
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES, _MERGED_ROWS = 4 << 20, 100_000
 _PLAIN = r"0|-?[1-9]\d*"
 # As spreadsheets show a long number, and as %g prints one.
 _ROUNDED = r"\d([.,]\d+)?E\+\d\d|\d\.\d{5}e\+(0[6-9]|[1-9]\d)"
@@ -64,8 +64,13 @@ def as_integers(ids: pa.ChunkedArray) -> pa.ChunkedArray | None:
 
 def store_column(work: Workspace, relation: str, column: str) -> Ids:
     """Store a column in the order of the relation's column `n`."""
-    query = f"SELECT {typed(work, relation, column)} FROM {relation} ORDER BY n"
-    return work.store_ids(batch[0] for batch in work.stream(query, rows_per_batch(work, relation, column)))
+    chosen, n_rows = f"SELECT {typed(work, relation, column)} FROM {relation}", rows_per_batch(work, relation, column)
+    queries = [f"{chosen} ORDER BY n"]
+    # DuckDB merges about 100,000 rows at once however long they are, so long IDs are sorted in parts that fit.
+    if (part_rows := work.spare_bytes // 5 * n_rows // _BATCH_BYTES) < _MERGED_ROWS:
+        tops = range(0, work.first(f"SELECT coalesce(max(n), 0) + 1 FROM {relation}")[0], part_rows)
+        queries = [f"{chosen} WHERE n BETWEEN {top} AND {top + part_rows - 1} ORDER BY n" for top in tops]
+    return work.store_ids(batch[0] for query in queries for batch in work.stream(query, n_rows))
 
 
 def rows_per_batch(work: Workspace, relation: str, column: str) -> int:
