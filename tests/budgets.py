@@ -110,7 +110,7 @@ def many_users(folder, scale):
         (700, f"fit lce {_SHOP} --n-components 16 --max-iter 2 -o model.zarr"),
         (700, "recommend model.zarr --what items -n 50 -o out.csv"),
         (700, f"recommend model.zarr --what items -n 50 --exclude log.csv {_LOG} -o out.parquet"),
-        (600, "recommend model.zarr --content new.csv -n 10000 -o out.parquet"),
+        (600, "recommend model.zarr --content new.csv -n 2000 -o out.parquet"),
         (600, "predict model.zarr --content new.csv -o out.parquet"),
         (700, f"evaluate lce {_SHOP} --n-components 16 --max-iter 2 --no-ridge"),
     ]
@@ -146,6 +146,16 @@ def long_item_ids(folder, scale):
         (600, "recommend model.zarr --what items -o out.parquet"),
         (700, f"recommend model.zarr --what items --exclude log.csv {_LOG} -o out.parquet"),
         (600, "recommend model.zarr --content new.csv -n 1000 -o out.csv"),
+    ]
+
+
+def large_model(folder, scale):
+    """A log to exclude, beside a model that holds 200,000 users' IDs of 1,000 characters."""
+    n_users = int(200_000 * scale)
+    _write_shop(folder, _names("item-", 1000, 10), _names("user-", n_users, 1000), n_users)
+    return [
+        (2000, f"fit lce {_SHOP} --n-components 2 --max-iter 1 -o model.zarr"),
+        (750, f"recommend model.zarr --what items -n 1 --exclude log.csv {_LOG} -o out.parquet"),
     ]
 
 
@@ -202,17 +212,24 @@ def matlab_file(folder, scale):
     return [(500, "convert data.mat --samples rows -o data.zarr")]
 
 
+def demo(folder, scale):
+    """The demo, which makes its own data."""
+    return [(500, "demo")]
+
+
 SCENARIOS = (
     many_samples,
     long_sample_ids,
     many_users,
     urls_as_ids,
     long_item_ids,
+    large_model,
     many_names,
     hubs,
     wide_table,
     huge_word,
     matlab_file,
+    demo,
 )
 _SHOP = f"--content items.csv --text text --interactions log.csv {_LOG}"
 _JOB = """

@@ -190,3 +190,15 @@ def test_a_built_graph_is_not_built_again(tmp_path, capsys):
     for max_iter, builds in (2, True), (3, False):
         model.set_params(max_iter=max_iter).fit(CONTENT)
         assert ("building the neighbour graph" in capsys.readouterr().err) == builds
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_a_checkpoint_tells_one_generator_from_another(make, tmp_path):
+    content = np.random.default_rng(0).random((30, 5))
+    settings = {"graph_weight": 0, "tol": 0, "checkpoint": tmp_path / "progress"}
+    model = dmvf.LCE(2, max_iter=2, random_state=make(0), **settings).fit(content)
+    model.set_params(max_iter=3).fit(content)
+    resumed = dmvf.LCE(2, max_iter=4, random_state=make(0), **settings).fit(content)
+    assert resumed.objective_history_[:3].tolist() == model.objective_history_.tolist()
+    with pytest.raises(dmvf.errors.InputError, match="random_state was a generator"):
+        dmvf.LCE(2, max_iter=4, random_state=make(1), **settings).fit(content)

@@ -65,6 +65,7 @@ class Estimator(Parameters):
     verbose: int
     fit: Callable[..., Any]
     transform: Callable[..., Any]
+    _first_draw: tuple[Any, Any, int | None] = (None, None, None)
 
     def fit_transform(self, views: Any, y: Any = None) -> Any:
         """Fit, and transform the same samples."""
@@ -159,7 +160,16 @@ class Estimator(Parameters):
             stack.enter_context(exit_on_sigterm())
             if self.checkpoint is not None:
                 stack.enter_context(claims.claim(files.locate(self.checkpoint)))
+                self._note_generator()
             yield stack.enter_context(self._engine()), Progress(self._method(), self.verbose)
+
+    def _note_generator(self) -> None:
+        """A fit advances its generator, so a checkpoint knows one by the seed that it drew there first."""
+        generator, checkpoint, _ = self._first_draw
+        if not isinstance(self.random_state, np.random.Generator | np.random.RandomState):
+            self._first_draw = None, None, None
+        elif generator is not self.random_state or checkpoint != self.checkpoint:
+            self._first_draw = self.random_state, self.checkpoint, draw_seed(copy.deepcopy(self.random_state))
 
     def _open_checkpoint(self, engine: Engine, inputs: Mapping[str, str]) -> Checkpoint | None:
         """`inputs` identifies each matrix by its contents."""
@@ -168,6 +178,8 @@ class Estimator(Parameters):
         may_change = (*RUN_SETTINGS, "max_iter")
         parameters = {name: value for name, value in self._plain_parameters().items() if name not in may_change}
         job = {"method": self._method(), **parameters, "dtype": engine.plan.dtype, **inputs}
+        if (seed := self._first_draw[-1]) is not None:
+            job["random_state"] = f"a generator that draws {seed}"
         job["the order of the inputs"] = list(inputs)
         return Checkpoint(files.locate(self.checkpoint), job, engine.scratch.url)
 

@@ -16,6 +16,9 @@ def shorten_fixed_costs() -> None:
     atexit.register(gc.freeze)
     _share_freed_memory()
     _hide_pandas_from_arrow()
+    from dmvf.engine.resources import is_command
+
+    is_command.set()
 
 
 def _share_freed_memory() -> None:

@@ -5,6 +5,7 @@ import functools
 import os
 import platform
 import sys
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
@@ -23,6 +24,9 @@ from dmvf.errors import InputError
 _WORKER_SHARE = 0.7
 # By default, leave half for the caller's own data and the file cache, unless that leaves too little to run.
 _DEFAULT_SHARE, _SMALL_SHARE, _SMALL_BUDGET = 0.5, 0.9, 10**9
+_LIBRARY_BYTES = 240 * 10**6
+# Set when the whole process is one of dmvf's commands.
+is_command = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,11 @@ def release_freed_memory() -> None:
         pyarrow.default_memory_pool().release_unused()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def bytes_held_by_command() -> int:
+    """Return what a command holds beyond its libraries, such as a model. A program's own objects do not count."""
+    return max(resident_bytes() - _LIBRARY_BYTES, 0) if is_command.is_set() else 0
 
 
 def resident_bytes() -> int:

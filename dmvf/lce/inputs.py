@@ -11,10 +11,9 @@ import scipy.sparse
 from dmvf.engine.arguments import choose_dtype, name_views
 from dmvf.engine.engine import Engine
 from dmvf.errors import InputError
-from dmvf.storage.ids import Ids
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.opening import as_matrix
-from dmvf.storage.pairing import match_ids, require_same_ids
+from dmvf.storage.pairing import require_same_ids
 
 
 @dataclass(frozen=True)
@@ -59,30 +58,6 @@ def open_start(engine: Engine, init: Any, inputs: Inputs, rank: int) -> list[Mat
     if factors[0].is_sparse:
         raise InputError("init W is sparse. Pass it as a dense array.")
     return factors
-
-
-@dataclass(frozen=True)
-class Seen:
-    """Pairs of items and users that are not to be recommended."""
-
-    pairs: Matrix
-    columns: np.ndarray  # each of the model's users' column, or −1
-
-
-def open_seen(engine: Engine, seen: Any, items: Sequence[Matrix], n_users: int, user_ids: Ids | None) -> Seen:
-    (pairs,) = engine.open({"exclude": seen})
-    by_id = user_ids is not None and pairs.column_ids is not None
-    if len(pairs) != len(items[0]) or not (by_id or pairs.shape[1] == n_users):
-        raise InputError(
-            f"{pairs.name} has shape {pairs.shape}. It needs a row for each item to choose from, and a column for "
-            f"each of the model's users: {(len(items[0]), n_users)}."
-        )
-    require_same_ids([*items, pairs])
-    if user_ids is None or pairs.column_ids is None:
-        return Seen(pairs, np.arange(n_users))
-    if (columns := match_ids(pairs.column_ids, user_ids[:])).max() < 0:
-        raise InputError(f"{pairs.name} has none of the model's users, who are named like {str(user_ids[:1][0])!r}.")
-    return Seen(pairs, columns)
 
 
 def _open_graph(engine: Engine, graph: Any, views: Sequence[Matrix]) -> Matrix:

@@ -22,6 +22,7 @@ from dmvf.readers.workspace import Workspace
 from dmvf.storage.identifying import MISSING, find_id_columns, holds_whole_numbers, indexes_of, looks_like_number
 from dmvf.storage.ids import Ids, id_blocks
 from dmvf.storage.pairing import are_row_numbers, only_count
+from dmvf.storage.spelling import as_ids
 
 # More are almost always IDs.
 _MAX_CLASSES = 100_000
@@ -131,7 +132,7 @@ def _read_array(work: Workspace, file: File) -> tuple[Iterator[pa.Array], Any]:
 
 
 def _as_text(values: np.ndarray) -> pa.Array:
-    return pa.array(next(id_blocks(iter([values.ravel()])))).cast(pa.string())
+    return pa.array(as_ids(values.ravel())).cast(pa.string())
 
 
 def _with_places(blocks: Iterable[pa.Array]) -> Iterator[pa.Table]:

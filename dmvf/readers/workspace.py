@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from dmvf.engine.plan import format_size
-from dmvf.engine.resources import find_resources
+from dmvf.engine.plan import Shortfall, format_size
+from dmvf.engine.resources import bytes_held_by_command, find_resources
 from dmvf.errors import BudgetError, StorageError
 from dmvf.storage import files
 from dmvf.storage.ids import Ids, id_blocks, write_ids
@@ -26,6 +26,7 @@ from dmvf.storage.writing import blocks_of, store_blocks
 
 # Python, its libraries and the batches in flight. DuckDB also uses memory that it does not count.
 _OWN_BYTES, _DATABASE_SHARE = 400 * 10**6, 0.65
+_LEAST_BYTES = 520 * 10**6
 _ALWAYS_BYTES = 30 * 10**6
 _BYTES_PER_THREAD = 128 * 10**6
 _ROWS_PER_BATCH = 1 << 19
@@ -40,8 +41,12 @@ class Workspace:
     def __init__(self, max_memory: str | int | None, n_jobs: int | None, work_dir: files.Location | None) -> None:
         resources = find_resources(max_memory, n_jobs, [])
         self._budget = resources.driver_memory
+        self._row_bytes = 0  # of the widest staged table
         self._n_objects = itertools.count(1)
         self.spare_bytes = int((resources.driver_memory - _OWN_BYTES) * _DATABASE_SHARE)
+        # A loaded model leaves less, but DuckDB's least share mostly fits in what is set aside for Python.
+        self._held_bytes = bytes_held_by_command()
+        self.spare_bytes = max(self.spare_bytes - self._held_bytes, min(self.spare_bytes, _BYTES_PER_THREAD))
         self.n_threads = max(min(resources.driver_threads, self.spare_bytes // _BYTES_PER_THREAD), 1)
         self.stores = Scratch(work_dir)
         self._spill = Scratch(work_dir if files.is_local(self.stores.url) else None)
@@ -72,7 +77,7 @@ class Workspace:
         if duckdb := sys.modules.get("duckdb"):
             reason = str(error).partition("\n")[0]
             if isinstance(error, duckdb.OutOfMemoryException):
-                raise BudgetError(f"Sorting ran out of room ({reason}). Raise max_memory (--max-memory).") from error
+                raise self._shortfall(2 * self.spare_bytes, f"sorting, which ran out of room ({reason})") from error
             if isinstance(error, duckdb.IOException):
                 raise StorageError(f"Sorting failed ({reason}). Give it a work_dir (--work-dir) with room.") from error
 
@@ -115,6 +120,7 @@ class Workspace:
         writers: list[pyarrow.parquet.ParquetWriter] = []
 
         def append(table: pa.Table) -> None:
+            self._row_bytes = max(self._row_bytes, table.nbytes // max(len(table), 1024))
             with files.writing(path):
                 if not writers:
                     plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
@@ -157,6 +163,12 @@ class Workspace:
         self._stop_if_signalled()
         cursor.close()
 
+    def _shortfall(self, least_spare: int, uses: str) -> Shortfall:
+        """DuckDB holds a few groups of rows at once, however long the rows are."""
+        spare = max(least_spare, 3 * _ROWS_PER_GROUP * self._row_bytes)
+        needed = _OWN_BYTES + int((spare + self._held_bytes) / _DATABASE_SHARE)
+        return Shortfall(f"max_memory is {format_size(self._budget)}", needed, f"{uses}. Raise max_memory.")
+
     def _note_signal(self, handler: Callable[..., Any], *arguments: Any) -> None:
         """DuckDB drops what a signal's handler raises during a query, so keep it."""
         try:
@@ -175,6 +187,8 @@ class Workspace:
 
         if self.spare_bytes < _BYTES_PER_THREAD:
             raise BudgetError("Matching IDs needs a max_memory (--max-memory) of 600MB or more.")
+        if _LEAST_BYTES + self._held_bytes > self._budget:
+            raise self._shortfall(_BYTES_PER_THREAD, "the model and matching IDs")
         settings: dict[str, Any] = {
             "memory_limit": f"{self.spare_bytes}B",
             "threads": self.n_threads,

@@ -6,6 +6,7 @@ from dmvf.kernels.blocks import slices
 from dmvf.storage import files, metadata
 from dmvf.storage.bundles import read_bundle
 from dmvf.storage.chunks import rows_per_chunk
+from dmvf.storage.ids import id_slices
 from dmvf.storage.opening import open_matrix
 from dmvf.storage.ownership import GRAPH
 
@@ -54,7 +55,8 @@ def inspect(path: files.Location, *, verify: bool = False) -> metadata.Json:
 
 
 def _read_all(array: Any) -> None:
-    for rows in slices(len(array), rows_per_chunk(array.shape[1:], array.dtype)):
+    is_text = array.dtype == object
+    for rows in id_slices(array) if is_text else slices(len(array), rows_per_chunk(array.shape[1:], array.dtype)):
         array[rows]
 
 

@@ -10,7 +10,9 @@ import numpy as np
 import dmvf
 from dmvf.cli.jobs.job import Job, Json
 from dmvf.cli.jobs.outputs import ROWS_MARK
+from dmvf.kernels.blocks import slices
 from dmvf.storage import files
+from dmvf.storage.ids import id_slices
 from dmvf.storage.publishing import publish
 from dmvf.storage.writing import add_ids, blocks_of, write_blocks
 
@@ -68,14 +70,18 @@ def _write_parts(path: str, parts: Json) -> None:
 def _write_rows(matrix: Any, rows: np.ndarray, path: str, is_square: bool) -> None:
     step = max(_BLOCK_BYTES * len(matrix) // max(matrix.nbytes, 1), 1)
 
-    def chosen(array: Any) -> Iterator[Any]:
-        for start in range(0, len(matrix), step):
-            if len(here := rows[slice(*np.searchsorted(rows, [start, start + step]))]):
-                yield array[start : start + step][here - start]
+    def chosen(array: Any, parts: list[slice]) -> Iterator[Any]:
+        for part in parts:
+            if len(here := rows[slice(*np.searchsorted(rows, [part.start, part.stop]))]):
+                yield array[part][here - part.start]
 
     # Without IDs, the items go by their rows in the whole input.
-    row_ids = rows if matrix.row_ids is None else chosen(matrix.row_ids)
-    blocks = (block[:, rows] for block in chosen(matrix)) if is_square else chosen(matrix)
+    row_ids = rows if matrix.row_ids is None else chosen(matrix.row_ids, id_slices(matrix.row_ids))
+    blocks = (
+        (block[:, rows] for block in chosen(matrix, slices(len(matrix), step)))
+        if is_square
+        else chosen(matrix, slices(len(matrix), step))
+    )
     with publish(path, overwrite=True) as url:
         write_blocks(url, blocks_of(blocks, matrix.name))
         add_ids(url, row_ids, None if is_square else matrix.column_ids, matrix.reading)
