@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 # The options that name what is written, and the placeholders of text that names nothing to read. Other text counts
 # as an input's path, so that a new option cannot be forgotten.
@@ -25,18 +25,12 @@ def named_inputs(parser: argparse.ArgumentParser, arguments: argparse.Namespace)
 
 def require_safe(outputs: Sequence[str], inputs: Sequence[str], work_dir: str | None) -> None:
     """Refuse outputs that overlap an input or each other, and scratch data inside any of them."""
-    from dmvf.storage.overlap import require_outside
+    from dmvf.storage.overlap import require_apart, require_outside
 
     for place, output in enumerate(outputs):
         require_apart(output, [*outputs[:place], *inputs])
     if work_dir:
         require_outside(work_dir, [*outputs, *inputs])
-
-
-def require_apart(output: str, others: Iterable[str]) -> None:
-    from dmvf.storage import overlap
-
-    overlap.require_apart(output, others)
 
 
 def beside_output(arguments: argparse.Namespace) -> str | None:

@@ -9,7 +9,7 @@ import dmvf
 from dmvf.cli import options
 from dmvf.cli.inputs import add_reading
 from dmvf.cli.parser import Result
-from dmvf.cli.paths import beside_output, require_apart
+from dmvf.cli.paths import beside_output
 from dmvf.errors import DamagedStoreError, InputError, MissingPathError
 
 _SMALL_BYTES = 16 << 20
@@ -32,9 +32,8 @@ def computing_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"work_dir": beside_output(arguments), **options.given(arguments, options.RESOURCES)}
 
 
-def load_model(arguments: argparse.Namespace, inputs: Sequence[str]) -> Any:
+def load_model(arguments: argparse.Namespace) -> Any:
     """Check that the table can be written, and load the model."""
-    require_apart(arguments.output, [arguments.model, *inputs])
     dmvf.check_table_path(arguments.output, overwrite=arguments.overwrite)
     return load_with_resources(arguments)
 

@@ -101,7 +101,7 @@ class Clusters(Estimator):
     def _measure(self, views: Any, mask: Any, names: Sequence[str]) -> dict[str, Any]:
         with self._engine() as engine:
             matrices = self._open_new(engine, views, "view")
-            matrices += open_mask(engine, mask, matrices)
+            matrices += open_mask(engine, mask, matrices, self.view_names_)
             n_clusters, dtype = len(self.cluster_sizes_), self.cluster_centers_[0].dtype
             result_bytes = n_clusters * dtype.itemsize if "distances" in names else 4 * len(names)
             weighted, held = "counts" in self.view_kinds_, held_bytes([getattr(self, name) for name in self._SAVED])

@@ -77,9 +77,7 @@ class Samples(Views):
         return np.ascontiguousarray(values != 0)
 
 
-def open_mask(
-    engine: Engine, mask: Any, views: Sequence[Matrix], view_names: Sequence[str] | None = None
-) -> list[Matrix]:
+def open_mask(engine: Engine, mask: Any, views: Sequence[Matrix], view_names: Sequence[str] | None) -> list[Matrix]:
     """Return a list of the mask, or an empty one."""
     if mask is None:
         return []

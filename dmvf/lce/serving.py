@@ -231,6 +231,7 @@ def _offer_items(
     hidden = np.zeros((2, 0), np.int64)  # items, rising, above their users
     if seen is not None:
         pairs = to_scipy(read_edges(seen.pairs, rows, np.dtype(float)))
+        pairs.data = ~np.isnan(pairs.data) & (pairs.data != 0)  # A pivot table has NaN where nothing was seen.
         pairs.resize(pairs.shape[0], pairs.shape[1] + 1)  # Column −1 is empty.
         hidden = np.array(pairs[:, seen.columns].nonzero(), np.int64)
     for tile, columns, scores in score_tiles(read(rows), users):

@@ -187,7 +187,7 @@ def _holding_out(
         raise InputError("Recommendations are scored against interactions. Pass them.")
     with exit_on_sigterm(), model._engine() as engine:
         inputs = open_inputs(engine, content, interactions, graph if model.graph_weight > 0 else None, model.dtype)
-        labels, progress = label_items(split, len(inputs.views[0]), part), Progress("LCE", model.verbose)
+        labels, progress = label_items(split, inputs.views, part), Progress("LCE", model.verbose)
         progress.say(f"splitting {len(labels):,} items")
         largest = {name: max(getattr(model, name) for model in models) for name in ("n_components", "n_neighbors")}
         holdout = Holdout(engine, inputs, labels, model.preprocess, largest["n_components"])

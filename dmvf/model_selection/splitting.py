@@ -1,6 +1,6 @@
 """Hold whole items out, so that they are as new to a model as tomorrow's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from dmvf.algorithms.parameters import draw_seed, require_integer, require_number
 from dmvf.errors import InputError
 from dmvf.storage.frames import rows_of
+from dmvf.storage.matrices import Matrix
+from dmvf.storage.pairing import require_same_ids
 
 PARTS = ("train", "validation", "test")
 
@@ -47,8 +49,11 @@ def split_items(
     return split
 
 
-def label_items(split: Mapping[str, Any] | None, n_items: int, needed: str) -> np.ndarray:
+def label_items(split: Mapping[str, Any] | None, views: Sequence[Matrix], needed: str) -> np.ndarray:
     """Return each item's place in `PARTS`, or −1 if it is in none. Training and the `needed` part must have items."""
+    n_items = len(views[0])
+    if isinstance(split, Split) and (ids := split.items_of_times.row_ids) is not None and len(ids) == n_items:
+        require_same_ids([*views, split.items_of_times])
     split = split_items(n_items) if split is None else split
     if not isinstance(split, Mapping) or not set(split) <= set(PARTS):
         raise InputError(f"split must map some of {PARTS} to rows, as split_items does.")

@@ -21,7 +21,7 @@ _COLUMN_BYTES, _WORD_BYTES, _COPIES = {"line": 700, "row": 8000}, 150, 5
 class Features:
     def __init__(self, work: Workspace, table: Table, roles: WideRoles, fitted: Vocabulary | None) -> None:
         self._work, self._table, self._roles = work, table, roles
-        about = f"{table.url} has {len(table.names):,} columns"
+        about = f"the {len(table.names):,} columns of {table.url}"
         work.require(len(table.names) * _COLUMN_BYTES[table.sample.noun], about, "Store them as a matrix")
         self._numbers = [feature for name in roles.numbers for feature in self._number_features(name)]
         if fitted is None or not (table.has_header or roles.words):
@@ -80,14 +80,14 @@ class Features:
         return rows, pc.binary_join_element_wise(name + mark, words, "")
 
     def _find_words(self) -> list[pa.Array]:
-        found = {name: pa.array([], pa.string()) for name in self._roles.words}
+        found, size = {name: pa.array([], pa.string()) for name in self._roles.words}, 0
         for batch in self._table.batches(list(found)) if found else ():
-            found = {
-                name: pa.concat_arrays([seen, self._words(batch, name)[1]]).unique() for name, seen in found.items()
-            }
-            n_words = sum(map(len, found.values()))
-            size = _WORD_BYTES * n_words + _COPIES * sum(words.nbytes for words in found.values())
-            self._work.require(size, f"{self._table.url} has {n_words:,} words or more", "Leave out columns of codes")
+            for name, seen in found.items():
+                words = pa.concat_arrays([seen, self._words(batch, name)[1]]).unique()
+                size += _WORD_BYTES * (len(words) - len(seen)) + _COPIES * (words.nbytes - seen.nbytes)
+                # Past the budget, go on only to find a size that is sure to be enough.
+                found[name] = words if self._work.has_room(size) else seen
+        self._work.require(size, f"the words of {self._table.url}", "Leave out columns of codes")
         return [words.sort() for words in found.values()]
 
     def _require_columns(self, fitted: Vocabulary) -> None:

@@ -36,7 +36,7 @@ def read_variables(work: Workspace, path: str, url: str) -> tuple[dict[str, Any]
     end, decoded = measure_variables(path) if version == 1 else (size, size)
     with _FileStart(path, end) as start:
         extra = sum(_EXTRA_BYTES.get(kind, 0) * math.prod(shape) for _, shape, kind in whosmat(start))
-        work.require(2 * decoded + extra, f"{url} has to be read whole", "Save it with -v7.3, which is streamed")
+        work.require(2 * decoded + extra, f"{url}, which has to be read whole", "Save it with -v7.3, which is streamed")
         variables = loadmat(start, spmatrix=False)
     found = {name: _from_classic(x, f"{name} in {url}") for name, x in variables.items() if not name.startswith("__")}
     return found, size - end

@@ -55,7 +55,7 @@ def transcribe_sheet(work: Workspace, url: str, sheet: str | None) -> str:
 
     source = plain_file(work, url)
     try:
-        work.require(_BYTES_PER_BYTE * _unpacked_size(source), f"{url} is loaded whole", "Save it as CSV")
+        work.require(_BYTES_PER_BYTE * _unpacked_size(source), f"{url}, which is loaded whole", "Save it as CSV")
         with open(source, "rb") as file:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
         rows = _choose_sheet(book, url, sheet).iter_rows()

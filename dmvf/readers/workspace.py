@@ -77,18 +77,19 @@ class Workspace:
         if duckdb := sys.modules.get("duckdb"):
             reason = str(error).partition("\n")[0]
             if isinstance(error, duckdb.OutOfMemoryException):
-                raise self._shortfall(2 * self.spare_bytes, f"sorting, which ran out of room ({reason})") from error
+                # DuckDB holds a few groups of rows at once, however long the rows are.
+                spare = max(2 * self.spare_bytes, 3 * _ROWS_PER_GROUP * self._row_bytes)
+                raise self._shortfall(spare, f"sorting, which ran out of room ({reason})") from error
             if isinstance(error, duckdb.IOException):
                 raise StorageError(f"Sorting failed ({reason}). Give it a work_dir (--work-dir) with room.") from error
 
-    def require(self, n_bytes: int, cause: str, mend: str) -> None:
-        """Refuse to hold what the budget has no room for."""
-        if n_bytes > max(self.spare_bytes, _ALWAYS_BYTES):
-            needed = format_size(_OWN_BYTES + 1.01 * n_bytes / _DATABASE_SHARE)
-            raise BudgetError(
-                f"max_memory is {format_size(self._budget)}, but this job needs {needed}: {cause}. "
-                f"{mend}, or raise max_memory (--max-memory)."
-            )
+    def has_room(self, n_bytes: int) -> bool:
+        return n_bytes <= max(self.spare_bytes, _ALWAYS_BYTES)
+
+    def require(self, n_bytes: int, uses: str, mend: str) -> None:
+        """Refuse to hold what the budget has no room for. The budget named is enough to match IDs too."""
+        if not self.has_room(n_bytes):
+            raise self._shortfall(max(n_bytes, _BYTES_PER_THREAD), uses, mend)
 
     def name_object(self, source: Any) -> str:
         """Name an input that has no path."""
@@ -163,11 +164,10 @@ class Workspace:
         self._stop_if_signalled()
         cursor.close()
 
-    def _shortfall(self, least_spare: int, uses: str) -> Shortfall:
-        """DuckDB holds a few groups of rows at once, however long the rows are."""
-        spare = max(least_spare, 3 * _ROWS_PER_GROUP * self._row_bytes)
+    def _shortfall(self, spare: int, uses: str, mend: str | None = None) -> Shortfall:
         needed = _OWN_BYTES + int((spare + self._held_bytes) / _DATABASE_SHARE)
-        return Shortfall(f"max_memory is {format_size(self._budget)}", needed, f"{uses}. Raise max_memory.")
+        advice = f"{mend}, or raise" if mend else "Raise"
+        return Shortfall(f"max_memory is {format_size(self._budget)}", needed, f"{uses}. {advice} max_memory.")
 
     def _note_signal(self, handler: Callable[..., Any], *arguments: Any) -> None:
         """DuckDB drops what a signal's handler raises during a query, so keep it."""

@@ -411,6 +411,21 @@ def test_times_in_another_order_than_the_items_are_refused():
         evaluate_lce(dmvf.LCE(2), content, clicks, split=split)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_what_was_seen_as_a_pivot_table_or_a_log_with_new_items(run):
+    log = pd.DataFrame({"item": TEXTS, "user": CLASSES, "stars": 4})
+    pd.DataFrame({"id": TEXTS, "x": VALUES + 9, "y": 1}).to_csv("items.csv", index=False)
+    log.to_csv("log.csv", index=False)
+    log.pivot(index="item", columns="user", values="stars").to_csv("pivot.csv")
+    pd.concat([log, pd.DataFrame({"item": ["new"], "user": 0, "stars": 1})]).to_csv("more.csv", index=False)
+    as_log = "--row-id item --column-id user --value stars"
+    run(f"fit lce --content items.csv --interactions log.csv {as_log} --n-components 2 -o model")
+    for seen in "pivot.csv", f"more.csv {as_log} --unmatched keep":
+        run(f"recommend model --what items -n 30 --exclude {seen} -o out.csv --overwrite")
+        lists = pd.read_csv("out.csv").groupby("user").item.apply(set)
+        assert lists.to_dict() == {user: set(TEXTS[user != CLASSES]) for user in range(3)}
+
+
 def test_a_mask_follows_the_views_names():
     views, mask = {"a": VALUES[:, None], "b": VALUES[:, None]}, pd.DataFrame({"b": CLASSES > 0, "a": True})
     with pytest.raises(InputError, match=r"mask has the columns 'b', 'a'"):

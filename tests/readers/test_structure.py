@@ -247,8 +247,15 @@ def test_a_very_wide_table(write, quoting):
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 99, (8, 50_000)), NAMES).add_prefix("gene")
     path = write("a.csv", frame.to_csv(quoting=quoting))
     assert_is(read(path), frame)
-    with pytest.raises(BudgetError, match=r"needs 45\d.* MB.*50,001 columns"):
+    with pytest.raises(BudgetError, match=r"needs 60\d.* MB.*50,001 columns"):
         read(path, max_memory="410MB")
+
+
+def test_too_many_words_are_refused_with_a_budget_that_holds_them(write):
+    path = write("a.csv", "t\n" + "".join(" ".join(f"w{n}x{k}" for k in range(100)) + "\n" for n in range(9000)))
+    with pytest.raises(BudgetError, match="the words of") as refusal:
+        dmvf.read_views(path, text="t", max_memory="500MB")
+    assert dmvf.read_views(path, text="t", max_memory=refusal.value.needed + 1)[0][0].shape == (9000, 900_000)
 
 
 @pytest.mark.filterwarnings("ignore:.*empty rows are left out")

@@ -19,7 +19,7 @@ def register(commands: Commands) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> Result:
-    model = using.load_model(arguments, deepmvc.input_paths(arguments))
+    model = using.load_model(arguments)
     if isinstance(model, dmvf.LCE):
         return _score_users(arguments, model)
     if not deepmvc.input_paths(arguments):

@@ -53,7 +53,7 @@ def _recommend(arguments: argparse.Namespace) -> Result:
         raise InputError(f"--{min(stray)} does not apply to --what {arguments.what}. Add --what {fitting}.")
     if arguments.what != "items" and len(given) != 1:
         raise InputError(f"--what {arguments.what} needs {' or '.join(f'--{name}' for name in sorted(allowed))}.")
-    model = using.load_model(arguments, [*arguments.content, *filter(None, [arguments.exclude])])
+    model = using.load_model(arguments)
     using.require_lce(model, arguments.model)
     with ExitStack() as stack:
         content, seen = _open(arguments, model, stack)
@@ -70,6 +70,8 @@ def _recommend(arguments: argparse.Namespace) -> Result:
 def _open(arguments: argparse.Namespace, model: Any, stack: ExitStack) -> tuple[list[Any] | None, Any]:
     """Return the new items' views, and the interactions to leave out, in the order of the items."""
     excluded = [[arguments.exclude]] if arguments.exclude else []
+    if not arguments.content and arguments.reading_unmatched == "keep":  # The fitted items are all there are.
+        arguments.reading_unmatched = "drop"
     if arguments.content:
         content, *seen = stack.enter_context(open_inputs(arguments, arguments.content, *excluded, model=model))
         return content, seen[0][0] if seen else None

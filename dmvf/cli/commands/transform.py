@@ -16,7 +16,7 @@ def register(commands: Commands) -> None:
 
 
 def _transform(arguments: argparse.Namespace) -> Result:
-    model = using.load_model(arguments, arguments.view)
+    model = using.load_model(arguments)
     is_lce = isinstance(model, dmvf.LCE)
     if not arguments.view:
         if not is_lce:

@@ -77,11 +77,8 @@ def _write_rows(matrix: Any, rows: np.ndarray, path: str, is_square: bool) -> No
 
     # Without IDs, the items go by their rows in the whole input.
     row_ids = rows if matrix.row_ids is None else chosen(matrix.row_ids, id_slices(matrix.row_ids))
-    blocks = (
-        (block[:, rows] for block in chosen(matrix, slices(len(matrix), step)))
-        if is_square
-        else chosen(matrix, slices(len(matrix), step))
-    )
+    blocks = chosen(matrix, slices(len(matrix), step))
+    blocks = (block[:, rows] for block in blocks) if is_square else blocks
     with publish(path, overwrite=True) as url:
         write_blocks(url, blocks_of(blocks, matrix.name))
         add_ids(url, row_ids, None if is_square else matrix.column_ids, matrix.reading)
