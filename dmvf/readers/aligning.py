@@ -2,26 +2,23 @@
 
 import functools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import slices, to_dense
+from dmvf.kernels.blocks import to_dense
 from dmvf.readers.identifiers import first_repeat, stage_ids, store_column, typed
+from dmvf.readers.moving import find_moves, move_rows, moved
 from dmvf.readers.views import Entries, View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.ids import Ids, row_ids_of
-from dmvf.storage.matrices import STREAM_BYTES, Matrix
-from dmvf.storage.missing import MARKED_COLUMNS
-from dmvf.storage.pairing import first_difference, match_ids, require_same_ids
+from dmvf.storage.matrices import Matrix
+from dmvf.storage.pairing import match_ids, require_same_ids, same_ids
 
 UNMATCHED = ("error", "drop", "keep")
-# DuckDB handles 2,048 cells at a time, so a long row is sorted in pieces.
-_VALUES_PER_PIECE = 512
 _MEND = (
     "Correct the IDs, or choose unmatched= (--unmatched): drop leaves such samples out, and keep marks them as missing."
 )
@@ -58,7 +55,7 @@ def align_rows(work: Workspace, views: Sequence[View], is_first_group: Sequence[
             _report(f"{view.name} lacks {found}.", unmatched)
         noted = view.reading or {}
         counts_events = is_events[place] or ("column_id" in noted and (noted.get("count") or "value" not in noted))
-        aligned.append(_move_rows(work, view, _moves(work, staged[place], samples), ids, not counts_events))
+        aligned.append(move_rows(work, view, find_moves(work, staged[place], samples), ids, not counts_events))
     return aligned
 
 
@@ -87,8 +84,8 @@ def align_graph(work: Workspace, graph: View, views: Sequence[View], unmatched: 
                 raise no_match(graph.name, ids, "the items", items)
             if found := _count_absent(work, staged, target):
                 _report(f"{graph.name} has {found}, which the items lack.", unmatched)
-            moves.append(_moves(work, staged, target))
-        query = _moved(_moved(graph.entries(work).query, moves[0], "i"), moves[1], "j")
+            moves.append(find_moves(work, staged, target))
+        query = moved(moved(graph.entries(work).query, moves[0], "i"), moves[1], "j")
         graph = View(graph.name, Entries(query, (len(items), len(items))), items, items)
     if not undirected:
         return graph
@@ -113,12 +110,12 @@ def align_columns(work: Workspace, view: View, features: Ids) -> View:
         raise no_match(f"the columns of {view.name}", view.column_ids, "the model's", features)
     if unknown:
         warnings.warn(f"{view.name} has columns that are new to the model, and left out: {unknown}.", stacklevel=2)
-    moves, values = _moves(work, staged, target), view.values
+    moves, values = find_moves(work, staged, target), view.values
     if isinstance(values, Matrix) and not values.is_sparse:
         order = np.concatenate([batch[0] for batch in work.stream(f"SELECT old FROM {moves} ORDER BY new")])
         values = work.store((to_dense(block)[:, order] for block in values.stream()), view.name)
     else:
-        values = Entries(_moved(view.entries(work).query, moves, "j"), (values.shape[0], len(features)))
+        values = Entries(moved(view.entries(work).query, moves, "j"), (values.shape[0], len(features)))
     return replace(view, values=values, column_ids=features)
 
 
@@ -190,10 +187,6 @@ def _share_ids(work: Workspace, left: str, right: str) -> bool:
     return any(work.first(f"FROM {right} SEMI JOIN {ids} USING (id)") for ids in (f"(FROM {left} LIMIT 1000)", left))
 
 
-def same_ids(left: Ids | None, right: Ids | None) -> bool:
-    return left is not None and right is not None and len(left) == len(right) and not first_difference(left, right)
-
-
 def stage_distinct(work: Workspace, ids: Ids | None, name: str) -> str:
     assert ids is not None
     relation = stage_ids(work, ids)
@@ -230,64 +223,3 @@ def _report(problem: str, unmatched: str) -> None:
     if unmatched == "error":
         raise InputError(f"{problem} {_MEND}")
     warnings.warn(problem, stacklevel=2)
-
-
-def _moves(work: Workspace, source: str, target: str) -> str:
-    return work.table(f"SELECT a.n::INTEGER AS old, b.n::INTEGER AS new FROM {source} a JOIN {target} b USING (id)")
-
-
-def _moved(query: str, moves: str, axis: str) -> str:
-    return f"SELECT e.* REPLACE (m.new AS {axis}) FROM ({query}) e JOIN {moves} m ON e.{axis} = m.old"
-
-
-def _move_rows(work: Workspace, view: View, moves: str, ids: Ids, marks_missing: bool) -> View:
-    values, shape = view.values, (len(ids), view.values.shape[1])
-    if isinstance(values, Matrix) and not values.is_sparse:
-        return replace(
-            view, values=work.store(_moved_dense_blocks(work, values, moves, len(ids)), view.name), row_ids=ids
-        )
-    query = _moved(view.entries(work).query, moves, "i")
-    if marks_missing and work.first(f"SELECT count(*) FROM {moves}")[0] < len(ids):
-        kind = "FLOAT" if work.first(f"SELECT typeof(value) FROM ({query})") == ("FLOAT",) else "DOUBLE"
-        absent = f"(SELECT range::INTEGER AS i FROM range({len(ids)}) ANTI JOIN {moves} ON range = new)"
-        marks = f"SELECT i, range::INTEGER, 'NaN'::{kind} FROM {absent}, range({min(shape[1], MARKED_COLUMNS)})"
-        query = f"SELECT i, j, value::{kind} AS value FROM ({query}) UNION ALL {marks}"
-    return replace(view, values=Entries(query, shape), row_ids=ids)
-
-
-def _moved_dense_blocks(work: Workspace, matrix: Matrix, moves: str, n_rows: int) -> Iterator[np.ndarray]:
-    """Sort the rows as bytes. A sample that the matrix lacks gets a row of NaN."""
-    width, lacks_some = matrix.shape[1], work.first(f"SELECT count(*) FROM {moves}")[0] < n_rows
-    dtype = np.dtype(np.float64) if lacks_some and matrix.dtype.kind != "f" else matrix.dtype
-    n_pieces = -(-width // _VALUES_PER_PIECE)
-    length = -(-width // n_pieces)
-
-    def pieces() -> Iterator[pa.Table]:
-        top = 0
-        for block in matrix.stream():
-            padded = np.pad(to_dense(block).astype(dtype), [(0, 0), (0, n_pieces * length - width)])
-            i, j = np.divmod(np.arange(len(block) * n_pieces), n_pieces)
-            buffers = [None, pa.py_buffer(np.ascontiguousarray(padded))]
-            value = pa.FixedSizeBinaryArray.from_buffers(pa.binary(length * dtype.itemsize), len(i), buffers)
-            yield pa.table({"i": top + i, "j": j, "value": value})
-            top += len(block)
-
-    query = f"SELECT i, value FROM ({_moved(f'FROM {work.stage(pieces())}', moves, 'i')}) ORDER BY i, j"
-    height = max(STREAM_BYTES // (2 * n_pieces * (length * dtype.itemsize + 40)), 1)
-    top, batches = 0, work.stream(query, height * n_pieces)
-    for places, cells in batches:
-        rows = np.frombuffer(b"".join(cells), dtype).reshape(-1, n_pieces * length)[:, :width]
-        yield from _spread(rows, places[::n_pieces], top, int(places[-1]) + 1, height)
-        top = int(places[-1]) + 1
-    yield from _spread(np.zeros((0, width), dtype), np.zeros(0, int), top, n_rows, height)
-
-
-def _spread(rows: np.ndarray, places: np.ndarray, top: int, bottom: int, height: int) -> Iterator[np.ndarray]:
-    if len(rows) == bottom - top:
-        yield rows
-        return
-    for band in slices(bottom - top, height):
-        block = np.full((band.stop - band.start, rows.shape[1]), np.nan, rows.dtype)
-        here = slice(*np.searchsorted(places, [top + band.start, top + band.stop]))
-        block[places[here] - top - band.start] = rows[here]
-        yield block

@@ -19,7 +19,7 @@ from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.annotated import are_default_names, is_annotated
 from dmvf.storage.ids import Ids
-from dmvf.storage.pairing import first_difference, match_ids
+from dmvf.storage.pairing import match_ids, same_ids
 
 # The tables that name the rows and the columns of the matrices in each slot. Version 0.6 kept its graphs in uns.
 _AXES = {
@@ -122,7 +122,7 @@ class _Tree:
             self._index(table),
             f"{name} in {self._source}",
         )
-        if view.row_ids is not None and not _same(own, view.row_ids):
+        if view.row_ids is not None and not same_ids(own, view.row_ids):
             values = values.array.take(match_ids(own, view.row_ids[:]), allow_fill=True)
         if (missing := np.flatnonzero(values.isna())).size and values.dtype.kind != "f":  # NaN is no class anywhere.
             raise InputError(
@@ -163,10 +163,6 @@ class _Tree:
             yield from (f"{owner}{slot}/{key}" for key in members_of(self._get(owner + slot)))
         for name in self._modalities(owner):
             yield from self._matrices(f"{owner}mod/{name}/")
-
-
-def _same(left: Ids, right: Ids) -> bool:
-    return left is right or (len(left) == len(right) and first_difference(left, right) is None)
 
 
 def _without_default_names(views: Sequence[View]) -> list[View]:

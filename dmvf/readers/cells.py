@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dmvf.errors import InputError
-from dmvf.storage.identifying import MISSING, looks_like_number
+from dmvf.storage.looks import MISSING, looks_like_number
 from dmvf.storage.spelling import as_ids, without_guard
 
 _TRUTH = ("false", "true")

@@ -16,7 +16,8 @@ from dmvf.readers.layouts import Expected, find_layout
 from dmvf.readers.options import Reading
 from dmvf.readers.records import UNIT_SEPARATOR, parse_records, ragged, refuse_swallowed_rows
 from dmvf.readers.streams import find_encoding, open_text
-from dmvf.storage.identifying import HEAD_ROWS, is_nameless, looks_like_number
+from dmvf.storage.identifying import HEAD_ROWS
+from dmvf.storage.looks import is_nameless, looks_like_number
 
 _CHARACTERS_PER_BATCH = 1 << 21
 # Long lines make the sample shorter, in two steps.

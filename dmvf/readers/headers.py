@@ -7,7 +7,7 @@ import numpy as np
 
 from dmvf.errors import InputError
 from dmvf.readers.cells import DATE
-from dmvf.storage.identifying import (
+from dmvf.storage.looks import (
     MISSING,
     holds_numbers,
     holds_whole_numbers,

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from dmvf.errors import InputError
 from dmvf.readers.workspace import Workspace
-from dmvf.storage.identifying import MISSING
 from dmvf.storage.ids import Ids, id_blocks
+from dmvf.storage.looks import MISSING
 from dmvf.storage.spelling import WHOLE_NUMBER
 
 _BATCH_BYTES, _MERGED_ROWS = 4 << 20, 100_000

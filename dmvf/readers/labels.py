@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dmvf.errors import InputError, listed
 from dmvf.kernels.blocks import to_dense
-from dmvf.readers.aligning import no_match, same_ids, stage_distinct
+from dmvf.readers.aligning import no_match, stage_distinct
 from dmvf.readers.formats import File, Source
 from dmvf.readers.identifiers import respelled, stage_ids, store_column
 from dmvf.readers.options import Reading
@@ -19,9 +19,10 @@ from dmvf.readers.roles import blank_columns, id_candidates
 from dmvf.readers.streams import decoding, plain_file, suffix_of
 from dmvf.readers.tables import Table
 from dmvf.readers.workspace import Workspace
-from dmvf.storage.identifying import MISSING, find_id_columns, holds_whole_numbers, indexes_of, looks_like_number
+from dmvf.storage.identifying import find_id_columns, indexes_of
 from dmvf.storage.ids import Ids, id_blocks
-from dmvf.storage.pairing import are_row_numbers, only_count
+from dmvf.storage.looks import MISSING, holds_whole_numbers, looks_like_number
+from dmvf.storage.pairing import are_row_numbers, only_count, same_ids
 from dmvf.storage.spelling import as_ids
 
 # More are almost always IDs.

@@ -17,7 +17,8 @@ from dmvf.errors import InputError
 from dmvf.readers.headers import PROBED_COLUMNS, has_header
 from dmvf.readers.options import Reading
 from dmvf.readers.records import Record, parse_records, ragged
-from dmvf.storage.identifying import holds_numbers, is_nameless, looks_like_id, looks_like_number
+from dmvf.readers.titles import find_start, is_title, require_titles
+from dmvf.storage.looks import holds_numbers, is_nameless, looks_like_id, looks_like_number
 from dmvf.storage.spelling import without_guard
 
 # Among equals the first wins: "1,5;2,5" also splits evenly at its commas.
@@ -62,7 +63,7 @@ def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected
     records, n_blank = _without_blank_columns(records, width)
     width -= n_blank
     is_from_r = _is_from_r([lines[line - 1] for line, _ in records[:2]], records, width)
-    start = 0 if reading.skip_rows is not None or is_from_r else _find_start(records, width)
+    start = 0 if reading.skip_rows is not None or is_from_r else find_start(records, width)
     (line, first), rest = records[start], [cells for _, cells in records[start + 1 :] if len(cells) == width]
     first = expected.respell([cell.strip() for cell in first])
     is_short = len(first) == width - 1 and (reading.header or not any(map(looks_like_number, first)))
@@ -80,7 +81,7 @@ def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected
         odd = next(record for record in records[start + 1 :] if len(record[1]) == width)
         raise ragged(url, odd, first) if is_header else ragged(url, records[start], numbered)
     if not is_header:
-        _require_titles(url, records[:start], first, delimiter)
+        require_titles(url, records[:start], first, delimiter)
     if start:
         warnings.warn(f"{url}: the table starts at line {line}; what is above was read as a title.", stacklevel=2)
     if is_header:
@@ -129,7 +130,7 @@ def _split(
 
 def _usual_width(records: list[Record]) -> int:
     # Titles are narrow, and in a small file as many as the rows.
-    counts = Counter(len(cells) for _, cells in records if not (len(cells) == 1 and _is_title(cells)))
+    counts = Counter(len(cells) for _, cells in records if not (len(cells) == 1 and is_title(cells)))
     return max(counts, key=lambda width: (counts[width], width), default=1)
 
 
@@ -153,47 +154,6 @@ def _has_row_names(rows: list[list[str]], delimiter: str) -> bool:
     are_numbered = names == [str(n + 1) for n in range(len(rows))]
     are_some = delimiter in " \t" and all(map(str.isdecimal, names)) and len(set(names)) == len(names) > 2
     return bool(rows) and (not any(map(looks_like_number, names)) or are_numbered or are_some)
-
-
-def _require_titles(url: str, records: list[Record], first: list[str], delimiter: str) -> None:
-    """Above rows without a header, make sure that what is skipped is no part of the table."""
-    for line, cells in records:
-        if not _is_title(cells):
-            raise ragged(url, (line, cells), [str(number + 1) for number in range(len(first))])
-        if cells[0].startswith(("#", "sep=")):
-            continue
-        if len(cells) == len(first) and not looks_like_number(first[0]):
-            raise InputError(
-                f"{url}, line {line} ({cells[0][:80]}) could be a title, or a sample without values. "
-                "Give the number of lines above the table in skip_rows= (--skip-rows)."
-            )
-        if len(cells) == 1 and delimiter == "," and len(first) == 2 and re.fullmatch(r"-?\d+,\d+", ",".join(first)):
-            raise InputError(
-                f"{url} could be one column with decimal commas, or two below a title. "
-                "Say delimiter=';' (--delimiter) or skip_rows= (--skip-rows)."
-            )
-
-
-def _is_title(cells: list[str]) -> bool:
-    is_alone = not any(cell.strip() for cell in cells[1:]) and not looks_like_number(cells[0])
-    return is_alone or cells[0].startswith(("#", "sep="))
-
-
-def _find_start(records: list[Record], width: int) -> int:
-    """Return the place of the header, or of the first row if there is none."""
-    for place, (_, cells) in enumerate(records):
-        following = records[place + 1][1] if place + 1 < len(records) else []
-        is_names = not any(map(looks_like_number, cells)) and not _is_title(cells)
-        is_above_rows = is_names and len(following) == width and any(map(looks_like_number, following))
-        if len(cells) == width:
-            # A spreadsheet pads a title to the table's width.
-            is_above_names = len(following) == width and not any(map(looks_like_number, following))
-            is_padded = width > 1 and not any(cell.strip() for cell in cells[1:]) and _is_title(cells)
-            if not (is_padded and (is_above_names or (width > 2 and not place))):
-                return place
-        elif is_above_rows or sum(map(looks_like_number, cells)) > 1:
-            return place
-    return 0
 
 
 def _distinct_names(where: str, cells: list[str], may_repeat: bool) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from dmvf.errors import InputError
-from dmvf.storage.identifying import looks_like_number
+from dmvf.storage.looks import looks_like_number
 
 Record = tuple[int, list[str]]  # the number of its first line, and its cells
 # The parsers take a delimiter of one character, so this one stands in for a longer one.

@@ -12,17 +12,8 @@ import pyarrow as pa
 from dmvf.errors import InputError, listed
 from dmvf.readers.cells import DATE, is_list, is_number, is_text
 from dmvf.readers.tables import Table
-from dmvf.storage.identifying import (
-    MISSING,
-    Columns,
-    Found,
-    holds_numbers,
-    holds_whole_numbers,
-    indexes_of,
-    is_nameless,
-    looks_like_id,
-    probed,
-)
+from dmvf.storage.identifying import Columns, Found, indexes_of, probed
+from dmvf.storage.looks import MISSING, holds_numbers, holds_whole_numbers, is_nameless, looks_like_id
 
 # A feature's name is its column's, one of these, and a word, a category or a place in a list.
 WORD, CATEGORY, PLACE = ":", "=", "["
@@ -38,8 +29,9 @@ class Vocabulary:
         self._sorted = sorted(self.names)
 
     def has(self, column: str, mark: str = "") -> bool:
-        following = "".join(self._sorted[(place := bisect.bisect_left(self._sorted, column + mark)) : place + 1])
-        return following.startswith(column + mark) if mark else bool(column) and following == column
+        place = bisect.bisect_left(self._sorted, column + mark)
+        following = self._sorted[place : place + 1]
+        return any(name.startswith(column + mark) if mark else name == column for name in following)
 
     def uses(self, column: str) -> bool:
         return any(self.has(column, mark) for mark in ("", WORD, CATEGORY, PLACE))

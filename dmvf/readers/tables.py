@@ -21,7 +21,7 @@ from dmvf.readers.transcribing import WORKBOOK_SUFFIXES, transcribe_object, tran
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files
 from dmvf.storage.frames import column_names, is_frame
-from dmvf.storage.identifying import is_nameless
+from dmvf.storage.looks import is_nameless
 
 # What Hive and Spark name the folder of the rows that have no value.
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"

@@ -129,9 +129,11 @@ def _summing_id(work: Workspace, log: str, axis: str, other: str) -> tuple[str, 
         return None
     # Such an ID holds half of all. With the grand total too, as SQL's ROLLUP gives it, it holds two thirds.
     has_share = " OR ".join(f"abs(sum(value) / {total!r} - {share}) < {_SLACK / 20}" for share in (1 / 2, 2 / 3))
+    # Most IDs end in a digit, and need no grouping. A total that does is found if it is one entry.
+    may_be_total = f"{axis}[-1] NOT BETWEEN '0' AND '9' OR value / {total!r} > 0.49"
     found = work.table(
         f"SELECT {axis} AS id, count(*) AS n, sum(value) / {total!r} > 0.6 AS has_grand_total "
-        f"FROM {log} GROUP BY {axis} HAVING {has_share} LIMIT 2"
+        f"FROM {log} WHERE {may_be_total} GROUP BY {axis} HAVING {has_share} LIMIT 2"
     )
     if work.first(f"SELECT count(*) FROM {found}") != (1,):
         return None

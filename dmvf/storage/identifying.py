@@ -15,22 +15,26 @@ import numpy as np
 
 from dmvf.errors import InputError, listed
 from dmvf.storage.ids import Ids, id_blocks
-from dmvf.storage.spelling import WHOLE_NUMBER
+from dmvf.storage.looks import (
+    IDLE_DECIMALS,
+    are_distinct_numbers,
+    could_be_codes,
+    could_be_ids,
+    digits_of,
+    holds_numbers,
+    holds_whole_numbers,
+    is_fraction,
+    is_nameless,
+    looks_like_id,
+)
 
 HEAD_ROWS = 200
 # With fewer rows, whole numbers are often distinct, or the same as another table's, by chance.
 _FEW_ROWS, _MANY_ROWS = 5, 8
 _ROWS_TO_TELL_REPEATS = 100_000
 _FIRST_COLUMNS, _LAST_COLUMNS = 24, 8
-_ID_WORDS = "id|index|key|user|item|sample|customer|product|row|col|column|source|target"
-_ID_NAME = re.compile(rf"(?i:{_ID_WORDS}|(?:{_ID_WORDS}|movie|doc|u|i)id|.*[ _.\-]id|id[ _.\-].*)|.*[a-z](Id|ID)")
-# What pandas, Dask and R call an index that has no name.
-_NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|\.\.\.1")
 _RESET_INDEX = re.compile(r"index|level_0")
-_NUMBER = re.compile(r"[+\-−]?[.,]?\d[\d.,' \u00a0\u202f]*(e[+-]?\d+)?|true|false", re.IGNORECASE)
-_WHOLE, _CODE = re.compile(WHOLE_NUMBER), re.compile(r"0\d+")
-_IDLE_DECIMALS = r"[.,]0+$"
-MISSING = ("", "na", "nan", "n/a", "#n/a", "null")
+_CODE = re.compile(r"0\d+")
 
 Scan = Callable[[], Iterable[np.ndarray]]
 
@@ -57,38 +61,15 @@ class Found:
     may_only_count: bool = False
 
 
-def looks_like_number(text: str) -> bool:
-    return _NUMBER.fullmatch(text.strip()) is not None
-
-
-def holds_numbers(cells: Iterable[str]) -> bool:
-    """Go by the majority, so that one bad cell is reported as such."""
-    verdicts = [looks_like_number(cell) for cell in cells if cell.strip().lower() not in MISSING]
-    return 2 * sum(verdicts) >= len(verdicts)
-
-
-def holds_whole_numbers(cells: Iterable[str]) -> bool:
-    return all(_WHOLE.fullmatch(cell) for cell in cells)
-
-
-def is_nameless(name: str) -> bool:
-    return _NO_NAME.fullmatch(name) is not None
-
-
-def looks_like_id(name: str) -> bool:
-    """Tell a column's name such as movieId or user."""
-    return _ID_NAME.fullmatch(name) is not None
-
-
 def probed(names: Sequence[str]) -> list[str]:
     """Return the columns at both ends of a table. A very wide one has nothing but features between them."""
     return [*names[:_FIRST_COLUMNS], *names[_FIRST_COLUMNS:][-_LAST_COLUMNS:]]
 
 
 def indexes_of(names: Sequence[str], recorded: Sequence[str]) -> list[str]:
-    return list(
-        dict.fromkeys([*(name for name in recorded if name in names), *itertools.takewhile(is_nameless, names)])
-    )
+    """Return the columns that a table records as its index, and the nameless ones that it starts with."""
+    found = [*(name for name in recorded if name in names), *itertools.takewhile(is_nameless, names)]
+    return list(dict.fromkeys(found))
 
 
 def find_id_columns(tables: Sequence[Columns], known: Sequence[tuple[str, Ids]] = ()) -> list[Found]:
@@ -113,12 +94,17 @@ class _Key:
     scan: Scan
     is_certain: bool
 
+    def has_name_of(self, other: "_Key") -> bool:
+        """A column's number is no name."""
+        name = str(self.column).lower()
+        return name == str(other.column).lower() and not name.isdecimal()
+
     def share_found_in(self, other: "_Key") -> float:
         import pyarrow.compute
 
-        wanted, found = pyarrow.array(map(_digits, self.head), pyarrow.string()), np.zeros(len(self.head), bool)
+        wanted, found = pyarrow.array(map(digits_of, self.head), pyarrow.string()), np.zeros(len(self.head), bool)
         for block in other.scan():
-            texts = pyarrow.compute.replace_substring_regex(pyarrow.array(block).cast(wanted.type), _IDLE_DECIMALS, "")
+            texts = pyarrow.compute.replace_substring_regex(pyarrow.array(block).cast(wanted.type), IDLE_DECIMALS, "")
             found |= pyarrow.compute.is_in(wanted, texts).to_numpy(zero_copy_only=False)
             if found.all():
                 break
@@ -132,7 +118,7 @@ class _Search:
     def __init__(self, table: Columns) -> None:
         self._table = table
         indexes = (name for name in indexes_of(table.names, table.index) if name != table.given)
-        self._indexes = [n for n in indexes if n in table.index or not table.is_frame or _could_be_ids(table.head(n))]
+        self._indexes = [n for n in indexes if n in table.index or not table.is_frame or could_be_ids(table.head(n))]
         self._indexes += itertools.takewhile(self._is_left_over, [n for n in table.names if n not in self._indexes])
         self._names = [name for name in table.names if name not in self._indexes and name != table.given]
         self._can_spare_a_column = len(self._names) + table.has_other_features > 1
@@ -155,7 +141,7 @@ class _Search:
             return False
         cells = self._table.head(name)
         is_enough = len(cells) >= (_FEW_ROWS if self._table.is_frame else 1)
-        return name not in (self._table.given, *self._table.index) and is_enough and _are_distinct_numbers(cells)
+        return name not in (self._table.given, *self._table.index) and is_enough and are_distinct_numbers(cells)
 
     def _find_own(self) -> str | None:
         table = self._table
@@ -166,7 +152,7 @@ class _Search:
             named = list(filter(self._may_name_rows, named))
         if len(choices := firm or named) > 1:
             raise InputError(f"Any of {listed(choices)} could name the rows of {table.name}. {self._mend()}")
-        if not firm and named and holds_numbers(cells := table.head(named[0])) and any(map(_is_fraction, cells)):
+        if not firm and named and holds_numbers(cells := table.head(named[0])) and any(map(is_fraction, cells)):
             raise InputError(
                 f"Column {named[0]!r} of {table.name} is named like an ID, but has fractions. {self._mend()}"
             )
@@ -178,16 +164,16 @@ class _Search:
         return self._names[0] if is_first and is_code and len(set(cells)) == len(cells) else None
 
     def _may_name_rows(self, name: str) -> bool:
+        """A short frame's counts of the word `user` may well be distinct."""
         cells = self._table.head(name)
-        return _could_be_ids(cells) and (
-            len(cells) >= _FEW_ROWS or name.lower().endswith("id") or not self._table.is_frame
-        )
+        is_chance = self._table.is_frame and len(cells) < _FEW_ROWS and not name.lower().endswith("id")
+        return could_be_ids(cells) and not is_chance
 
     def _candidates(self) -> list[str]:
         if self._table.has_features and not self._can_spare_a_column:
             return []
-        found = [name for name in probed(self._names) if _could_be_ids(self._table.head(name))]
-        found = found or [name for name in self._names[:1] if _could_be_codes(self._table.head(name))]
+        found = [name for name in probed(self._names) if could_be_ids(self._table.head(name))]
+        found = found or [name for name in self._names[:1] if could_be_codes(self._table.head(name))]
         # Where many columns are distinct whole numbers, those are just the table's kind of values.
         return found if len(found) <= 4 else [name for name in found if name == self._names[0]]
 
@@ -197,6 +183,7 @@ class _Search:
         return _Key(table.name, name, head, partial(table.scan, name), name == self._own)
 
     def _find_shared(self, others: Sequence[_Key]) -> str | None:
+        """Take a column that has another input's values and is likely to name rows. Ask about a less likely one."""
         table = self._table
         if same := [key.column for key in others if key.is_certain and key.column in self._names]:
             return same[0]
@@ -204,11 +191,8 @@ class _Search:
         doubted: dict[str | None, str] = {}
         for key, other in itertools.product(self.keys(), others):
             is_first, is_text = key.column == self._names[0], not holds_numbers(key.head)
-            has_same_name = (key.column or "").lower() == (other.column or "").lower() and not str(
-                key.column
-            ).isdecimal()
-            is_likely = has_same_name or (other.is_certain and (is_first or is_text or not table.has_features))
-            is_likely = is_likely and _could_be_ids(key.head)
+            is_alike = key.has_name_of(other) or (other.is_certain and (is_first or is_text or not table.has_features))
+            is_likely = is_alike and could_be_ids(key.head)
             if len(key.head) < _FEW_ROWS and not (is_likely and (is_first or is_text)):
                 continue
             if (is_likely or key.head != other.head) and key.overlaps(other, 0.25 if is_likely and is_first else 0.9):
@@ -228,17 +212,17 @@ class _Search:
             suspects.append(self._names[0])
         for name in suspects:
             cells = table.head(name)
-            if len(cells) >= _FEW_ROWS and _are_distinct_numbers(cells) and not _repeats(table.scan(name)):
+            if len(cells) >= _FEW_ROWS and are_distinct_numbers(cells) and not _repeats(table.scan(name)):
                 raise InputError(
                     f"Column {name!r} of {table.name} has another whole number in each row, as IDs have. {self._mend()}"
                 )
 
     def _stands_out(self, name: str) -> bool:
         """Tell distinct whole numbers that count, or that are unlike the other columns."""
-        if not _are_distinct_numbers(cells := self._table.head(name)):
+        if not are_distinct_numbers(cells := self._table.head(name)):
             return False
         others = [self._table.head(other) for other in probed(self._names) if other != name]
-        steps, n_alike = np.diff([float(_digits(cell)) for cell in cells]), sum(map(_are_distinct_numbers, others))
+        steps, n_alike = np.diff([float(digits_of(cell)) for cell in cells]), sum(map(are_distinct_numbers, others))
         if n_alike < len(others) or self._table.has_other_features:
             return len(cells) >= _MANY_ROWS or bool((steps > 0).all())
         return bool((steps == 1).all()) or (len(cells) > 2 * _MANY_ROWS and n_alike < 3 and len(set(steps)) > 1)
@@ -250,29 +234,6 @@ class _Search:
             "Name the IDs in row_id= (--row-id), a feature in numbers= (--numbers), and what is neither in ignore= "
             "(--ignore). For a log, also name its column_id= (--column-id)."
         )
-
-
-def _digits(cell: str) -> str:
-    return re.sub(_IDLE_DECIMALS, "", cell)
-
-
-def _is_fraction(cell: str) -> bool:
-    return re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*(e-\d+)?", cell) is not None
-
-
-def _are_distinct_numbers(cells: Sequence[str]) -> bool:
-    return len(set(cells)) == len(cells) and holds_whole_numbers(cells)
-
-
-def _could_be_ids(cells: Sequence[str]) -> bool:
-    cells = [cell for cell in cells if cell]
-    is_code = holds_whole_numbers(cells) or all(map(str.isdecimal, cells)) or not holds_numbers(cells)
-    return bool(cells) and is_code and len(set(cells)) == len(cells)
-
-
-def _could_be_codes(cells: Sequence[str]) -> bool:
-    """Tell distinct values such as 250.1, which only another table can show to be IDs."""
-    return len(set(cells)) == len(cells) and all(re.fullmatch(r"\d+(\.\d\d?)?", cell) for cell in cells)
 
 
 def _repeats(blocks: Iterable[np.ndarray]) -> bool:

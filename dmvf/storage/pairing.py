@@ -25,6 +25,12 @@ def first_difference(left: Ids, right: Ids) -> tuple[int, str, str] | None:
     return None
 
 
+def same_ids(left: Ids | None, right: Ids | None) -> bool:
+    if left is None or right is None:
+        return False
+    return left is right or (len(left) == len(right) and first_difference(left, right) is None)
+
+
 def _differ(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     if ours.dtype == theirs.dtype:
         return ours != theirs

@@ -360,6 +360,14 @@ def test_a_model_reads_new_files_as_it_read_its_own(write):
     assert view.toarray().tolist() == [[1, 1]]
 
 
+@pytest.mark.parametrize(("ending", "name"), [("csv", ""), ("parquet", "__index_level_0__")])
+def test_a_model_that_has_an_index_as_a_feature_still_reads_it(ending, name):
+    stored = dmvf.write_matrix(np.eye(2), "a.zarr", column_ids=[name, "x"])
+    getattr(pd.DataFrame({"id": ["a", "b"], "x": [0.5, 1.5]}, [9, 4]), f"to_{ending}")("new")
+    ids, (view,) = read("new", like=dmvf.DeepMVC(2).fit(stored))
+    assert (ids, view.tolist()) == (["a", "b"], [[9, 0.5], [4, 1.5]])
+
+
 def test_a_model_reads_a_new_log_as_it_read_its_own(write):
     path = write("a.csv", "item,user,n\na,u,5\nb,v,4\nb,u,1\n")
     model = dmvf.LCE(1, graph_weight=0).fit(dmvf.convert(path, "a.zarr", value="n", min_value=2, **LOG))

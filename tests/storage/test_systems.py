@@ -95,6 +95,7 @@ def test_a_store_on_a_web_server_without_listings(folder_status, tmp_path):
     (tmp_path / "x.csv").write_text("a\n1\n")
     with serving(answer) as url:
         assert_array_equal(dmvf.open_matrix(f"{url}/x.zarr"), X)
+        assert_array_equal(dmvf.read_views(f"{url}/x.zarr")[0][0], X)
         assert_array_equal(zarr.open(files.zarr_store(f"{url}/x.zarr"), mode="r"), X)
         found = [(files.exists(f"{url}/{n}"), files.is_folder(f"{url}/{n}")) for n in ("x.zarr", "x.csv", "y.zarr")]
         assert found == [(True, True), (True, False), (False, False)]
