@@ -48,17 +48,17 @@ def test_a_store_can_be_rewritten_from_itself(folder):
     )
 
 
-@pytest.mark.parametrize("last", [np.ones((1, 4)), np.ones((1, 3), complex), np.ones(3)])
 @pytest.mark.parametrize("name", ["content", "interactions"])
 def test_a_model_is_not_saved_over_its_input(name, tmp_path):
     paths = [tmp_path / "content", tmp_path / "interactions"]
     for path in paths:
         dmvf.write_matrix(np.eye(3), path)
-    with pytest.raises(dmvf.errors.InputError, match="would change"):
+    with pytest.raises(errors.InputError, match="would change"):
         dmvf.LCE(1, max_iter=1).fit(*paths).save(tmp_path / name, overwrite=True)
     assert dmvf.open_matrix(tmp_path / name).shape == (3, 3)
 
 
+@pytest.mark.parametrize("last", [np.ones((1, 4)), np.ones((1, 3), complex), np.ones(3)])
 def test_a_failed_write_changes_nothing(last, folder):
     dmvf.write_matrix(X, f"{folder}/x")
     before = listing(folder)
