@@ -4,6 +4,7 @@ import csv
 import os
 import zipfile
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow.parquet
 
 from dmvf.errors import InputError, listed, suggest
 from dmvf.kernels.blocks import slices
-from dmvf.readers.streams import plain_file
+from dmvf.readers.streams import plain_file, suffix_of
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files
 from dmvf.storage.frames import BATCH_BYTES, is_dask_frame, is_frame, partitions_of
@@ -58,7 +59,7 @@ def transcribe_sheet(work: Workspace, url: str, sheet: str | None) -> str:
         work.require(_BYTES_PER_BYTE * _unpacked_size(source), f"{url}, which is loaded whole", "Save it as CSV")
         with open(source, "rb") as file:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
-        rows = _choose_sheet(book, url, sheet).iter_rows()
+        rows = _filled_down(_choose_sheet(book, url, sheet))
     except (python_calamine.CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
         raise InputError(f"{url} cannot be read as a workbook ({error}). Save it again, without a password.") from error
     with files.writing(path := work.new_file()), open(path, "w", encoding="utf-8", newline="") as target:
@@ -88,13 +89,27 @@ def _unpacked_size(path: str) -> int:
 def _choose_sheet(book: Any, url: str, wanted: str | None) -> Any:
     if wanted is not None and wanted not in book.sheet_names:
         raise InputError(f"{url} has no sheet {wanted!r}. {suggest(wanted, book.sheet_names)}")
-    sheets = map(book.get_sheet_by_name, book.sheet_names if wanted is None else [wanted])
+    load = partial(book.get_sheet_by_name, load_merged_cells=suffix_of(url) != ".ods")
+    sheets = map(load, book.sheet_names if wanted is None else [wanted])
     filled = [sheet for sheet in sheets if sheet.height]
     if not filled:
         raise InputError(f"{url} holds no rows. Check the file.")
     if len(filled) > 1:
         raise InputError(f"{url} has the sheets {listed(s.name for s in filled)}. Name one in sheet= (--sheet).")
     return filled[0]
+
+
+def _filled_down(sheet: Any) -> Iterator[list[Any]]:
+    """A cell that is merged over several rows, as an ID in a log may be, stands in each of them."""
+    merged = {(top, left): bottom for (top, left), (bottom, _) in sheet.merged_cell_ranges or () if bottom > top}
+    open_cells: dict[int, tuple[int, Any]] = {}  # by column: the last row, and the value
+    for number, row in enumerate(sheet.iter_rows()):
+        for place, column in enumerate(range(sheet.start[1], sheet.start[1] + len(row)) if merged else ()):
+            if (number, column) in merged:
+                open_cells[column] = merged[number, column], row[place]
+            elif column in open_cells and number <= open_cells[column][0]:
+                row[place] = open_cells[column][1]
+        yield row
 
 
 def _as_shown(cell: Any) -> Any:

@@ -242,6 +242,11 @@ def test_a_workbook_keeps_long_ids_and_asks_for_its_sheet(write):
     assert_is(read(path, sheet="Sheet1"), frame)
 
 
+def test_a_log_whose_ids_are_merged_cells(write):
+    path = write("a.xlsx", workbook(CLICKS.set_index(["item", "user"]), startrow=2, startcol=1))
+    assert_is(read(path, value="n", **LOG), CLICKS.pivot_table("n", "item", "user", "sum", fill_value=0))
+
+
 @pytest.mark.parametrize("quoting", [0, 2])
 def test_a_very_wide_table(write, quoting):
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 99, (8, 50_000)), NAMES).add_prefix("gene")
