@@ -59,7 +59,9 @@ def transcribe_sheet(work: Workspace, url: str, sheet: str | None) -> str:
         work.require(_BYTES_PER_BYTE * _unpacked_size(source), f"{url}, which is loaded whole", "Save it as CSV")
         with open(source, "rb") as file:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
-        rows = _filled_down(_choose_sheet(book, url, sheet))
+        has_merges = suffix_of(url) != ".ods"  # that the library can tell
+        chosen = _choose_sheet(book, url, sheet, has_merges)
+        rows = _filled_down(chosen, chosen.merged_cell_ranges if has_merges else ())
     except (python_calamine.CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
         raise InputError(f"{url} cannot be read as a workbook ({error}). Save it again, without a password.") from error
     with files.writing(path := work.new_file()), open(path, "w", encoding="utf-8", newline="") as target:
@@ -86,10 +88,10 @@ def _unpacked_size(path: str) -> int:
         return sum(member.file_size for member in archive.infolist())
 
 
-def _choose_sheet(book: Any, url: str, wanted: str | None) -> Any:
+def _choose_sheet(book: Any, url: str, wanted: str | None, has_merges: bool) -> Any:
     if wanted is not None and wanted not in book.sheet_names:
         raise InputError(f"{url} has no sheet {wanted!r}. {suggest(wanted, book.sheet_names)}")
-    load = partial(book.get_sheet_by_name, load_merged_cells=suffix_of(url) != ".ods")
+    load = partial(book.get_sheet_by_name, load_merged_cells=has_merges)
     sheets = map(load, book.sheet_names if wanted is None else [wanted])
     filled = [sheet for sheet in sheets if sheet.height]
     if not filled:
@@ -99,9 +101,9 @@ def _choose_sheet(book: Any, url: str, wanted: str | None) -> Any:
     return filled[0]
 
 
-def _filled_down(sheet: Any) -> Iterator[list[Any]]:
+def _filled_down(sheet: Any, ranges: Any) -> Iterator[list[Any]]:
     """A cell that is merged over several rows, as an ID in a log may be, stands in each of them."""
-    merged = {(top, left): bottom for (top, left), (bottom, _) in sheet.merged_cell_ranges or () if bottom > top}
+    merged = {(top, left): bottom for (top, left), (bottom, _) in ranges or () if bottom > top}
     open_cells: dict[int, tuple[int, Any]] = {}  # by column: the last row, and the value
     for number, row in enumerate(sheet.iter_rows()):
         for place, column in enumerate(range(sheet.start[1], sheet.start[1] + len(row)) if merged else ()):

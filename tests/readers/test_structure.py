@@ -204,8 +204,8 @@ def test_parts_that_dask_left_from_a_larger_table_are_refused(tmp_path):
         read(tmp_path)
 
 
-def workbook(*frames, **placing):
-    with pd.ExcelWriter(content := io.BytesIO()) as book:
+def workbook(*frames, engine="openpyxl", **placing):
+    with pd.ExcelWriter(content := io.BytesIO(), engine) as book:
         for number, frame in enumerate(frames):
             frame.to_excel(book, sheet_name=f"Sheet{number}", **placing)
     return content.getvalue()
@@ -222,6 +222,7 @@ def workbook(*frames, **placing):
         ("a.dat", FRAME.to_csv().replace(",", "::")),
         ("part-00000", FRAME.to_parquet()),
         ("a.xlsx", workbook(FRAME)),
+        ("a.ods", workbook(FRAME, engine="odf")),
         ("a.XLSX", workbook(pd.DataFrame(), FRAME, startrow=2, startcol=1)),
     ],
     ids=lambda value: value if len(value) < 12 else "",
