@@ -22,7 +22,6 @@ class Method:
     summary: str
     options: Sequence[options.Option]
     add_inputs: Callable[[argparse.ArgumentParser], None]
-    input_paths: Callable[[argparse.Namespace], list[str]]
     # Yields the keyword arguments of the estimator's `fit` and `plan`.
     open_inputs: Callable[[argparse.Namespace], AbstractContextManager[dict[str, Any]]]
 

@@ -41,6 +41,10 @@ class Grid(Mapping[str, pa.Array]):
     def __getitem__(self, name: str) -> pa.Array:
         return self.by_columns([name])
 
+    def __contains__(self, name: object) -> bool:
+        """`Mapping` would gather the column to find out."""
+        return name in self._places
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)
 

@@ -15,9 +15,9 @@ from dmvf.readers.options import Reading
 from dmvf.readers.streams import compression_of, decoding, open_bytes
 from dmvf.storage import files
 from dmvf.storage.identifying import HEAD_ROWS
+from dmvf.storage.looks import NAMELESS_INDEX
 
 _BYTES_PER_BATCH, _ROWS_PER_BATCH, _FEWEST_ROWS = 8 << 20, 1 << 17, 32
-_NAMELESS = "__index_level_0__"
 
 
 class ParquetPart:
@@ -27,7 +27,7 @@ class ParquetPart:
         with self._open() as file:
             self.schema, self._n_rows = file.schema_arrow, file.metadata.num_rows
             self.index, self._ranges = _recorded_index(self.schema, self._n_rows)
-        self.has_default_index = self._ranges.get(_NAMELESS) == range(self._n_rows)
+        self.has_default_index = self._ranges.get(NAMELESS_INDEX) == range(self._n_rows)
         if self.has_default_index:
             self.index = []
         self.names = [*(name for name in self.index if name in self._ranges), *self.schema.names]
@@ -76,7 +76,7 @@ def _recorded_index(schema: pa.Schema, n_rows: int) -> tuple[list[str], dict[str
             if isinstance(entry, str):
                 names += [entry] if entry in schema.names else []
                 continue
-            name = _NAMELESS if entry["name"] is None else str(entry["name"])
+            name = NAMELESS_INDEX if entry["name"] is None else str(entry["name"])
             # A file that holds part of a table may still have the whole table's record.
             if (
                 len(values := range(entry["start"], entry["stop"], entry["step"])) == n_rows

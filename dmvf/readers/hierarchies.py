@@ -21,8 +21,7 @@ from dmvf.storage import metadata
 from dmvf.storage.foreign import open_hdf5, open_zarr
 from dmvf.storage.ids import open_array
 from dmvf.storage.opening import open_matrix
-
-_ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
+from dmvf.storage.remote import ZARR_FILES
 
 
 def read_hdf5(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
@@ -47,7 +46,7 @@ def read_zipped_zarr(work: Workspace, url: str, reading: Reading) -> tuple[list[
     from zarr.storage import ZipStore
 
     archive = work.cleanup.enter_context(zipfile.ZipFile(path := plain_file(work, url)))
-    folders = {posixpath.dirname(name) for name in archive.namelist() if posixpath.basename(name) in _ZARR_FILES}
+    folders = {posixpath.dirname(name) for name in archive.namelist() if posixpath.basename(name) in ZARR_FILES}
     top = min(folders, key=len, default="")  # An archive of a folder starts with the folder's name.
     if top not in folders or not all(f"{folder}/".startswith(f"{top}/".lstrip("/")) for folder in folders):
         raise InputError(f"{url} does not hold one Zarr store. Unpack it, and name the store.")

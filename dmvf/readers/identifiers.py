@@ -1,6 +1,6 @@
 """Columns of IDs in DuckDB. They become whole numbers only if every one is written as such, so 007 stays text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -80,14 +80,14 @@ def rows_per_batch(work: Workspace, relation: str, column: str) -> int:
 
 def stage_ids(work: Workspace, ids: Ids) -> str:
     """Return a relation of each ID, as text, and its place `n`."""
+    return work.stage(with_places(pa.array(block).cast(pa.string()) for block in id_blocks(ids)))
 
-    def tables() -> Iterator[pa.Table]:
-        top = 0
-        for block in id_blocks(ids):
-            yield pa.table({"id": pa.array(block).cast(pa.string()), "n": np.arange(top, top + len(block))})
-            top += len(block)
 
-    return work.stage(tables())
+def with_places(blocks: Iterable[pa.Array]) -> Iterator[pa.Table]:
+    top = 0
+    for block in blocks:
+        yield pa.table({"id": block, "n": np.arange(top, top + len(block))})
+        top += len(block)
 
 
 def first_repeat(work: Workspace, relation: str) -> tuple[str, int, int] | None:

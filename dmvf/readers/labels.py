@@ -13,7 +13,7 @@ from dmvf.errors import InputError, listed
 from dmvf.kernels.blocks import to_dense
 from dmvf.readers.aligning import no_match, stage_distinct
 from dmvf.readers.formats import File, Source
-from dmvf.readers.identifiers import respelled, stage_ids, store_column
+from dmvf.readers.identifiers import respelled, stage_ids, store_column, with_places
 from dmvf.readers.options import Reading
 from dmvf.readers.roles import blank_columns, id_candidates
 from dmvf.readers.streams import decoding, plain_file, suffix_of
@@ -66,13 +66,15 @@ def open_labels(source: Source, n_samples: int, row_ids: Any = None, **options: 
 
 def _read_table(work: Workspace, table: Table, row_ids: Any) -> tuple[Iterator[pa.Array], Ids | None]:
     reading = table.reading
-    free = [name for name in table.names if name not in (*reading.ignore, *blank_columns(table))]
-    plain = [name for name in free if name not in indexes_of(free, table.index)]
+    left_out = {*reading.ignore, *blank_columns(table)}
+    free = [name for name in table.names if name not in left_out]
+    indexes = indexes_of(free, table.index)
+    plain = [name for name in free if name not in indexes]
     name = reading.labels if reading.labels in table.names else plain[0] if len(plain) == 1 else None
     columns = id_candidates(table, None, has_features=False)
     columns = replace(columns, names=[other for other in columns.names if other != name])
     (found,) = find_id_columns([columns], [] if row_ids is None else [("the samples", row_ids)])
-    id_name, may_only_count = found.column, found.may_only_count
+    id_name = found.column
     if name is None and len(free := [n for n in plain if n != id_name and n not in found.spare]) != 1:
         raise InputError(
             f"{table.url} has the columns {listed(table.names)}. Name the one with the labels= (--label-name), "
@@ -86,12 +88,12 @@ def _read_table(work: Workspace, table: Table, row_ids: Any) -> tuple[Iterator[p
 
     if id_name is None or (row_ids is None and not holds_whole_numbers(table.head(id_name))):
         return column(wanted[0]), None
-    staged = work.stage(_with_places(column(id_name)))
+    staged = work.stage(with_places(column(id_name)))
     spelled = f"(SELECT n, {respelled(work, staged, 'id', f'Column {id_name!r} of {table.url}')} AS id FROM {staged})"
     if empty := work.first(f"SELECT n FROM {spelled} WHERE id IS NULL"):
         raise InputError(f"Row {empty[0] + 1:,} of {table.url} has no ID in column {id_name!r}. Fill it in.")
     ids = store_column(work, spelled, "id")
-    return column(wanted[0]), None if may_only_count and table.index and _is_in_place(ids, row_ids) else ids
+    return column(wanted[0]), None if found.may_only_count and table.index and _is_in_place(ids, row_ids) else ids
 
 
 def _is_in_place(ids: Ids, row_ids: Any) -> bool:
@@ -134,13 +136,6 @@ def _read_array(work: Workspace, file: File) -> tuple[Iterator[pa.Array], Any]:
 
 def _as_text(values: np.ndarray) -> pa.Array:
     return pa.array(as_ids(values.ravel())).cast(pa.string())
-
-
-def _with_places(blocks: Iterable[pa.Array]) -> Iterator[pa.Table]:
-    top = 0
-    for block in blocks:
-        yield pa.table({"id": block, "n": top + np.arange(len(block))})
-        top += len(block)
 
 
 def _numbered(blocks: Iterable[pa.Array], names: dict[str, int], url: str) -> Iterator[np.ndarray]:

@@ -68,11 +68,10 @@ class Reading:
         """Add how a model's own file was read, where the user says nothing else and this file has the `columns`."""
         added: dict[str, Any] = {}
         for name, value in (fitted or {}).items():
-            if name in (*_COLUMN_OPTIONS, "labels"):
+            if name in _COLUMN_OPTIONS:
                 named = [c for c in value if c in columns and c not in self.column_names and c != self.labels]
-                is_settled = name not in ("numbers", "ignore", "labels") and set(getattr(self, name)) & set(columns)
-                option = "ignore" if name == "labels" else name
-                added[option] = [*added.get(option, getattr(self, option)), *([] if is_settled else named)]
+                is_settled = name != "ignore" and set(getattr(self, name)) & set(columns)
+                added[name] = [*getattr(self, name), *([] if is_settled else named)]
             elif getattr(self, name) == getattr(Reading, name):
                 added[name] = value
         return self.but(added)

@@ -16,6 +16,7 @@ from dmvf.engine.passes import run_here
 from dmvf.errors import InputError
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files
+from dmvf.storage.ids import runs_of
 from dmvf.storage.matrices import MAX_COLUMNS
 
 # Rows, columns and values, known to lie inside the matrix.
@@ -60,22 +61,14 @@ def _bands(work: Workspace, batches: Iterable[np.ndarray], rows: range) -> Itera
     shift = max((len(rows) - 1).bit_length() - _BAND_BITS, 0)
     with open(path := work.new_file(), "w+b") as file:
         dealt = _Dealt(file, batches, rows.start, shift)
-        for first, last in _runs(dealt.sizes + (1 << shift)):
+        for run in runs_of(dealt.sizes + (1 << shift), _BLOCK_SIZE):
+            first, last = run.start, run.stop
             here = rows[first << shift : last << shift]
             if len(here) > 1 and dealt.sizes[first] + len(here) > _BLOCK_SIZE:
                 yield from _bands(work, dealt.read_in_batches(first, last), here)
             elif here or not first:
                 yield dealt.read(first, last), here
     os.remove(path)
-
-
-def _runs(sizes: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Yield the bounds of runs that fill a block each, or that have one member."""
-    first = 0
-    while first < len(sizes):
-        last = first + max(int(np.searchsorted(np.cumsum(sizes[first:]), _BLOCK_SIZE, "right")), 1)
-        yield first, last
-        first = last
 
 
 class _Dealt:
@@ -105,5 +98,5 @@ class _Dealt:
         return records
 
     def read_in_batches(self, first: int, last: int) -> Iterator[np.ndarray]:
-        for batches in _runs(self._counts[:, first:last].sum(axis=1)):
-            yield self.read(first, last, slice(*batches))
+        for batches in runs_of(self._counts[:, first:last].sum(axis=1), _BLOCK_SIZE):
+            yield self.read(first, last, batches)

@@ -25,7 +25,7 @@ from dmvf.storage.looks import is_nameless
 
 # What Hive and Spark name the folder of the rows that have no value.
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_SAMPLED_PARTS = 20
+_SAMPLED_PARTS, _SAMPLED_ROWS = 20, 20
 
 
 class Table:
@@ -55,7 +55,7 @@ class Table:
         for batch in itertools.islice(self.batches(None), _SAMPLED_PARTS):
             filled = batch.keep(~batch.empty_rows(self.names[0]))
             self._samples.append(filled if len(filled) else batch)
-            if len(self._parts) == 1 or sum(map(len, self._samples)) >= _SAMPLED_PARTS:
+            if len(self._parts) == 1 or sum(map(len, self._samples)) >= _SAMPLED_ROWS:
                 break
         if not self._samples or not self.names:
             raise InputError(f"{url} holds no rows. Check the file.")

@@ -34,14 +34,7 @@ def transcribe_object(work: Workspace, source: Any, name: str) -> list[str]:
             with files.writing(path := work.new_file()):
                 pyarrow.parquet.write_table(table, path, compression="none", write_statistics=False)
             paths.append(path)
-    except (
-        pa.ArrowInvalid,
-        pa.ArrowTypeError,
-        pa.ArrowNotImplementedError,
-        ValueError,
-        TypeError,
-        OverflowError,
-    ) as error:
+    except (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise InputError(
             f"{name} cannot be read as a table ({error}). Give each column a name and one type."
         ) from error
@@ -75,8 +68,8 @@ def _arrow_tables(source: Any) -> Iterator[pa.Table]:
         yield from (pa.Table.from_batches([batch]) for batch in pa.RecordBatchReader.from_stream(source))
         return
     for frame in partitions_of(source):
+        dense = {name: dtype.subtype for name, dtype in frame.dtypes.items() if hasattr(dtype, "fill_value")}
         for rows in slices(len(frame), max(BATCH_BYTES // (8 * max(frame.shape[1], 1)), 1)):
-            dense = {name: dtype.subtype for name, dtype in frame.dtypes.items() if hasattr(dtype, "fill_value")}
             part = frame.iloc[rows].astype(dense) if dense else frame.iloc[rows]
             yield pa.Table.from_pandas(part, preserve_index=is_dask_frame(source) or None)
 

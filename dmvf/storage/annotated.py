@@ -1,7 +1,6 @@
 """AnnData and MuData objects. Neither library is imported: a user who has such an object has done that."""
 
 import itertools
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,15 +8,16 @@ import numpy as np
 
 from dmvf.errors import InputError, listed
 from dmvf.storage.ids import Ids, id_blocks
+from dmvf.storage.instances import is_instance
 from dmvf.storage.spelling import as_ids
 
 
 def is_anndata(value: Any) -> bool:
-    return "anndata" in sys.modules and isinstance(value, sys.modules["anndata"].AnnData)
+    return is_instance(value, "anndata", "AnnData")
 
 
 def is_mudata(value: Any) -> bool:
-    return "mudata" in sys.modules and isinstance(value, sys.modules["mudata"].MuData)
+    return is_instance(value, "mudata", "MuData")
 
 
 def is_annotated(value: Any) -> bool:

@@ -1,7 +1,6 @@
 """Dask collections as input. They are computed once, a little at a time, and never inside a task."""
 
 import math
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ import scipy.sparse
 
 from dmvf.errors import InputError
 from dmvf.storage.frames import BATCH_BYTES
+from dmvf.storage.instances import is_instance
 from dmvf.storage.matrices import require_matrix
 from dmvf.storage.opening import as_matrix
 
@@ -61,7 +61,6 @@ def verify_own_sources(array: Any) -> None:
     """`dask.array.from_zarr` would read a lost chunk of a dmvf store as the fill value, so check those first."""
     originals = (layer for name, layer in array.dask.layers.items() if name.startswith("original-"))
     for source in (source for layer in originals for source in layer.values()):
-        is_zarr = "zarr" in sys.modules and isinstance(source, sys.modules["zarr"].Array)
-        if is_zarr and "dmvf" in source.attrs and source.ndim == 2:
+        if is_instance(source, "zarr", "Array") and "dmvf" in source.attrs and source.ndim == 2:
             for _ in as_matrix(source, "the Dask array's store").stream():
                 pass

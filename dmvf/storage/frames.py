@@ -1,6 +1,5 @@
 """Data frames and Series of pandas and Dask: their values, and their IDs."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from operator import methodcaller
@@ -13,21 +12,22 @@ import numpy as np
 from dmvf.errors import InputError
 from dmvf.storage.identifying import HEAD_ROWS, Columns, find_id_columns
 from dmvf.storage.ids import Ids, id_blocks
+from dmvf.storage.instances import is_instance
+from dmvf.storage.looks import NAMELESS_INDEX
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.pairing import match_ids, require_same_ids
 from dmvf.storage.spelling import as_ids
 
 # The most that is computed at once, unless one chunk is larger.
 BATCH_BYTES = 32 << 20
-_INDEX = "__index_level_0__"
 
 
 def is_dask_frame(source: Any) -> bool:
-    return "dask.dataframe" in sys.modules and isinstance(source, sys.modules["dask.dataframe"].DataFrame)
+    return is_instance(source, "dask.dataframe", "DataFrame")
 
 
 def is_frame(source: Any) -> bool:
-    return is_dask_frame(source) or _is_pandas(source, "DataFrame")
+    return is_dask_frame(source) or is_instance(source, "pandas", "DataFrame")
 
 
 def as_pandas(source: Any, name: str) -> Any:
@@ -95,7 +95,7 @@ def frame_values(frame: Any, name: str) -> Any:
 
 def frame_ids(index: Any) -> np.ndarray | None:
     """An index that has no name and only counts from 0 names nothing."""
-    counts = _is_pandas(index, "RangeIndex") and (index.start, index.step, index.name) == (0, 1, None)
+    counts = is_instance(index, "pandas", "RangeIndex") and (index.start, index.step, index.name) == (0, 1, None)
     return None if counts else as_ids(index)
 
 
@@ -110,14 +110,14 @@ def reading_of(frame: Any) -> dict[str, Any] | None:
 
 def rows_of(values: Any, name: str) -> Any:
     """Describe a vector's rows for `require_same_ids` and `in_order_of`."""
-    is_indexed = _is_pandas(values, "Series") or _is_pandas(values, "DataFrame")
+    is_indexed = is_instance(values, "pandas", "Series") or is_instance(values, "pandas", "DataFrame")
     ids = frame_ids(values.index) if is_indexed else getattr(values, "row_ids", None)
     return SimpleNamespace(name=name, row_ids=ids, has_default_index=is_indexed and ids is None)
 
 
 def require_same_axes(matrices: Mapping[str, Any]) -> None:
     """Refuse pandas frames of one shape whose rows or columns are in different orders."""
-    frames = {name: frame for name, frame in matrices.items() if _is_pandas(frame, "DataFrame")}
+    frames = {name: frame for name, frame in matrices.items() if is_instance(frame, "pandas", "DataFrame")}
     if len({frame.shape for frame in frames.values()}) == 1:
         require_same_ids([rows_of(frame, name) for name, frame in frames.items()])
         require_same_ids([rows_of(frame[:0].T, f"the transpose of {name}") for name, frame in frames.items()])
@@ -144,16 +144,12 @@ def _places(ids: Ids, wanted: Ids, name: str, owner: str) -> np.ndarray:
     return places
 
 
-def _is_pandas(value: Any, class_name: str) -> bool:
-    return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], class_name))
-
-
 def _columns_of(frame: Any, name: str, features: Any, reading: Mapping[str, Any] | None) -> Columns:
     labels = {str(label): label for label in frame.columns}
-    index = _INDEX if frame.index.name is None else f"the index {frame.index.name}"
+    index = NAMELESS_INDEX if frame.index.name is None else f"the index {frame.index.name}"
     taken = set() if features is None else set(map(str, features))
     names = [column for column in labels if column not in taken]
-    is_default = _is_pandas(frame.index, "RangeIndex") and frame_ids(frame.index[:1]) is None
+    is_default = is_instance(frame.index, "pandas", "RangeIndex") and frame_ids(frame.index[:1]) is None
     first_rows = cache(lambda: next((part for part in partitions_of(frame) if len(part)), frame)[:HEAD_ROWS])
 
     def values_of(part: Any, column: str) -> Any:

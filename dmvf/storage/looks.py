@@ -11,6 +11,7 @@ _ID_NAME = re.compile(rf"(?i:{_ID_WORDS}|(?:{_ID_WORDS}|movie|doc|u|i)id|.*[ _.\
 _NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|\.\.\.1")
 _NUMBER = re.compile(r"[+\-−]?[.,]?\d[\d.,' \u00a0\u202f]*(e[+-]?\d+)?|true|false", re.IGNORECASE)
 _WHOLE = re.compile(WHOLE_NUMBER)
+NAMELESS_INDEX = "__index_level_0__"
 IDLE_DECIMALS = r"[.,]0+$"
 MISSING = ("", "na", "nan", "n/a", "#n/a", "null")
 

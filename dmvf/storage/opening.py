@@ -3,7 +3,6 @@
 import copy
 import mmap
 import os
-import sys
 from collections.abc import Iterator, Sequence, ValuesView
 from typing import Any
 
@@ -17,6 +16,7 @@ from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.foreign import ForeignArray, foreign_array, open_zarr
 from dmvf.storage.frames import as_pandas, is_frame, wrap_frame
 from dmvf.storage.ids import open_array
+from dmvf.storage.instances import is_instance
 from dmvf.storage.matrices import DenseMatrix, MappedMatrix, Matrix, SparseMatrix, require_matrix
 
 CSR_PARTS = ("data", "indices", "indptr")
@@ -41,7 +41,7 @@ def as_matrix(source: Any, name: str) -> Matrix:
     if isinstance(source, str | os.PathLike):
         url = files.locate(source)
         return _open_store(url, f"{name} ({url})")
-    if _is_instance(source, "zarr", "Array") or _is_instance(source, "zarr", "Group"):
+    if is_instance(source, "zarr", "Array") or is_instance(source, "zarr", "Group"):
         location = _location_of(source)
         return _wrap_zarr(source, None, name) if location is None else as_matrix(location, name)
     if is_frame(frame := as_pandas(source, name)):
@@ -87,7 +87,7 @@ def _wrap_anndata(data: Any, name: str) -> Matrix:
         raise InputError(f"X of {name} cannot be read by rows where it is. Pass the object through dmvf.open_files.")
     if hasattr(values, "group"):  # backed by a file
         matrix: Matrix = SparseMatrix(name, values.shape, *(foreign_array(values.group[p], name) for p in CSR_PARTS))
-    elif _is_instance(values, "h5py", "Dataset"):
+    elif is_instance(values, "h5py", "Dataset"):
         matrix = DenseMatrix(name, foreign_array(values, name))
     else:
         matrix = as_matrix(values, name)
@@ -96,19 +96,14 @@ def _wrap_anndata(data: Any, name: str) -> Matrix:
     return matrix
 
 
-def _is_instance(value: Any, module: str, class_name: str) -> bool:
-    """Test the type without importing a library that the user has not."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], class_name))
-
-
 def _location_of(node: Any) -> str | None:
     """Return where to open a Zarr node afresh, if it is on disk or is one of dmvf's own.
 
     Other nodes stay on the driver: their stores may hold secrets, which must not travel with tasks.
     """
-    if _is_instance(node.store, "zarr.storage", "LocalStore"):
+    if is_instance(node.store, "zarr.storage", "LocalStore"):
         return f"{node.store.root}/{node.path}"
-    if _is_instance(node.store, "zarr.storage", "FsspecStore"):
+    if is_instance(node.store, "zarr.storage", "FsspecStore"):
         store = getattr(node.store.fs, "sync_fs", node.store.fs)
         if "file" in store.protocol or "dmvf" in node.attrs:
             return store.unstrip_protocol(f"{node.store.path}/{node.path}")

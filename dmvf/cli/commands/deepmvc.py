@@ -51,4 +51,4 @@ def open_views(arguments: argparse.Namespace, model: Any = None) -> Iterator[dic
         yield {"views": views[:-1], "mask": views[-1]} if arguments.mask else {"views": views}
 
 
-METHOD = Method("DeepMVC", "cluster samples by several views", OPTIONS, add_inputs, input_paths, open_views)
+METHOD = Method("DeepMVC", "cluster samples by several views", OPTIONS, add_inputs, open_views)

@@ -45,10 +45,6 @@ def add_inputs(parser: argparse.ArgumentParser, needs_interactions: bool = False
     parser.add_argument("--graph", metavar="PATH", help="symmetric items × items (default: built from the content)")
 
 
-def _input_paths(arguments: argparse.Namespace) -> list[str]:
-    return [path for path in (*arguments.content, arguments.interactions, arguments.graph) if path]
-
-
 @contextmanager
 def open_matrices(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     single = {name: path for name in ("interactions", "graph") if (path := getattr(arguments, name))}
@@ -65,4 +61,4 @@ def open_matrices(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
         yield inputs
 
 
-METHOD = Method("LCE", "factorize items' content and interactions", OPTIONS, add_inputs, _input_paths, open_matrices)
+METHOD = Method("LCE", "factorize items' content and interactions", OPTIONS, add_inputs, open_matrices)
