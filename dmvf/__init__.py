@@ -10,12 +10,12 @@ _HOMES = {
     "LCE": "lce.estimator",
     "DeepMVC": "deepmvc.estimator",
     "check_table_path": "storage.tables",
-    "connect": "engine.cluster",
+    "connect": "cluster",
     "convert": "readers",
     "exit_on_sigterm": "engine.signals",
     "inspect": "storage.inspection",
     "load": "models",
-    "neighbor_graph": "algorithms.neighbors",
+    "neighbor_graph": "search.neighbors",
     "open_files": "readers",
     "open_matrix": "storage.opening",
     "read_views": "readers",
@@ -32,15 +32,15 @@ if TYPE_CHECKING:
     from dmvf import metrics as metrics
     from dmvf import model_selection as model_selection
     from dmvf import report as report
-    from dmvf.algorithms.neighbors import neighbor_graph as neighbor_graph
+    from dmvf.cluster import connect as connect
     from dmvf.deepmvc.estimator import DeepMVC as DeepMVC
-    from dmvf.engine.cluster import connect as connect
     from dmvf.engine.signals import exit_on_sigterm as exit_on_sigterm
     from dmvf.lce.estimator import LCE as LCE
     from dmvf.models import load as load
     from dmvf.readers import convert as convert
     from dmvf.readers import open_files as open_files
     from dmvf.readers import read_views as read_views
+    from dmvf.search.neighbors import neighbor_graph as neighbor_graph
     from dmvf.storage.checkpoints import remove_checkpoint as remove_checkpoint
     from dmvf.storage.inspection import inspect as inspect
     from dmvf.storage.opening import open_matrix as open_matrix

@@ -15,7 +15,7 @@ from scipy.optimize import linear_sum_assignment
 
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
-from dmvf.kernels.ranking import count_ahead
+from dmvf.kernels.search.ranking import count_ahead
 from dmvf.storage.frames import in_order_of, require_same_axes, rows_of
 
 MAX_DISTINCT_LABELS = 100_000

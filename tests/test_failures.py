@@ -83,7 +83,7 @@ def test_a_full_disk_is_named_and_the_checkpoint_resumes(kind, full, small_disk,
     with in_blocks(20), dask.config.set({"dmvf.checkpoint-seconds": 0}):
         expected = kind(3, **settings).fit(lce_case()[0])
         with monkeypatch.context() as patch:
-            patch.setattr("dmvf.algorithms.progress.Progress.advance", fill_disk)
+            patch.setattr("dmvf.base.progress.Progress.advance", fill_disk)
             with pytest.raises(errors.StorageError, match=f"{small_disk}.*disk is full"):
                 kind(3, **settings, **places).fit(lce_case()[0])
         fill_disk(None, 3, None, "more")
@@ -174,7 +174,7 @@ def test_neither_tasks_nor_scratch_pile_up(kind, client, tmp_path, monkeypatch):
     def count(*_):
         seen.append((len(client.cluster.scheduler.tasks), len(list(Path(tmp_path).glob("dmvf-scratch-*/*")))))
 
-    monkeypatch.setattr("dmvf.algorithms.progress.Progress.advance", count)
+    monkeypatch.setattr("dmvf.base.progress.Progress.advance", count)
     with in_blocks(30):
         kind(3, max_iter=20, tol=0, work_dir=tmp_path).fit(lce_case()[0])
     assert max(tasks for tasks, _ in seen) <= 6

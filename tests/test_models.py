@@ -98,7 +98,7 @@ def interrupt_at(monkeypatch, iteration, error=KeyboardInterrupt):
         if done == iteration:
             raise error
 
-    monkeypatch.setattr("dmvf.algorithms.progress.Progress.advance", advance)
+    monkeypatch.setattr("dmvf.base.progress.Progress.advance", advance)
 
 
 def test_an_interrupted_fit_resumes_bit_for_bit(model, way, tmp_path, monkeypatch, capsys):
@@ -178,7 +178,7 @@ def test_a_signal_that_a_finalizer_swallows_still_stops_the_fit(model, monkeypat
         with contextlib.suppress(SystemExit):
             signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr("dmvf.algorithms.progress.Progress.advance", advance)
+    monkeypatch.setattr("dmvf.base.progress.Progress.advance", advance)
     with pytest.raises(SystemExit, match="143"):
         model.fit(CONTENT)
     monkeypatch.undo()

@@ -40,7 +40,7 @@ def load_model(arguments: argparse.Namespace) -> Any:
 
 def load_with_resources(arguments: argparse.Namespace) -> Any:
     """Load the model with this command's resources in place of the fit's."""
-    from dmvf.algorithms.footprint import require_room_to_load
+    from dmvf.base.footprint import require_room_to_load
 
     settings = {"max_memory": None, "n_jobs": None, **computing_settings(arguments)}
     with suppress(DamagedStoreError, MissingPathError):  # `load` waits for a writer, or tells what is wrong.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.centres import Centres
-from dmvf.algorithms.estimator import Estimator, finish
-from dmvf.algorithms.footprint import held_bytes
-from dmvf.algorithms.parameters import require_integer
+from dmvf.base.estimator import Estimator, finish
+from dmvf.base.footprint import held_bytes
+from dmvf.base.parameters import require_integer
+from dmvf.deepmvc.centres import Centres
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.features import top_features
 from dmvf.deepmvc.inputs import open_mask, prepare_samples

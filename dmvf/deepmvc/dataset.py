@@ -6,15 +6,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from dmvf.algorithms.centres import ClusterSums, Scales
-from dmvf.algorithms.sampling import draw_rows, sample_size
-from dmvf.algorithms.weighting import Weighting
+from dmvf.deepmvc.centres import ClusterSums, Scales
 from dmvf.deepmvc.inputs import Census, Samples, present_rows, take_census
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.views import Views
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, Csr, take, to_dense
-from dmvf.kernels.weighting import add_moments, count_beyond, to_sparse
+from dmvf.kernels.values.weighting import add_moments, count_beyond, to_sparse
+from dmvf.preprocess.sampling import draw_rows, sample_size
+from dmvf.preprocess.weighting import Weighting
 
 # A value is far if it is this many times further from its column's median than the 10% to 90% range is wide.
 _REACH = 5

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from dmvf.algorithms.estimator import names_of
-from dmvf.algorithms.iteration import Stopping
-from dmvf.algorithms.parameters import draw_seed, require_choice, require_integer
-from dmvf.algorithms.progress import Progress
-from dmvf.deepmvc import sketch, starts
+from dmvf.base.estimator import names_of
+from dmvf.base.iteration import Stopping
+from dmvf.base.parameters import draw_seed, require_choice, require_integer
+from dmvf.base.progress import Progress
 from dmvf.deepmvc.clusters import Clusters
 from dmvf.deepmvc.dataset import Dataset
+from dmvf.deepmvc.init import sketch, starts
 from dmvf.deepmvc.inputs import open_mask, prepare_samples
 from dmvf.deepmvc.needs import fit_needs
 from dmvf.deepmvc.solver import Solver

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.centres import Centres
-from dmvf.algorithms.survey import Summary, check_values
-from dmvf.algorithms.weighting import Weighting, add_nonzero_counts
+from dmvf.deepmvc.centres import Centres
 from dmvf.engine.engine import Engine
 from dmvf.engine.views import Views
 from dmvf.errors import InputError, listed
 from dmvf.kernels.blocks import Block, Csr, take, to_dense
-from dmvf.kernels.hashing import fingerprint
-from dmvf.kernels.weighting import to_sparse
+from dmvf.kernels.values.hashing import fingerprint
+from dmvf.kernels.values.weighting import to_sparse
+from dmvf.preprocess.survey import Summary, check_values
+from dmvf.preprocess.weighting import Weighting, add_nonzero_counts
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.missing import cleared, missing_rows
 from dmvf.storage.pairing import require_same_ids

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dmvf.algorithms.footprint import name_bytes
-from dmvf.algorithms.kmeans import MAX_PASSES
-from dmvf.algorithms.pca import MAX_AXIS_VALUES
-from dmvf.algorithms.sampling import sample_size, sample_values
-from dmvf.deepmvc.sketch import LARGE_JOBS, MAX_NEIGHBORS, view_rank
+from dmvf.base.footprint import name_bytes
+from dmvf.deepmvc.init.kmeans import MAX_PASSES
+from dmvf.deepmvc.init.pca import MAX_AXIS_VALUES
+from dmvf.deepmvc.init.sketch import LARGE_JOBS, MAX_NEIGHBORS, view_rank
 from dmvf.engine.plan import Needs
 from dmvf.kernels.blocks import padded_width
+from dmvf.preprocess.sampling import sample_size, sample_values
 from dmvf.storage.batches import TABLE_BYTES
 from dmvf.storage.matrices import Matrix
 

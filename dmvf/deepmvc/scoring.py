@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmvf.algorithms.centres import Centres, ClusterSums, least_and_gaps, own_and_rival
+from dmvf.deepmvc.centres import Centres, ClusterSums, least_and_gaps, own_and_rival
 from dmvf.deepmvc.inputs import Samples
 from dmvf.engine.engine import Rows
 from dmvf.kernels.blocks import Block

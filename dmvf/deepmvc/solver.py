@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.centres import Centres, ClusterSums, Scales
-from dmvf.algorithms.sampling import take_rows
-from dmvf.deepmvc import blocks
-from dmvf.deepmvc.blocks import Assignment
+from dmvf.deepmvc import passes as blocks
+from dmvf.deepmvc.centres import Centres, ClusterSums, Scales
 from dmvf.deepmvc.dataset import Dataset
-from dmvf.deepmvc.starts import Start
+from dmvf.deepmvc.init.starts import Start
+from dmvf.deepmvc.passes import Assignment
 from dmvf.engine.engine import Rows
 from dmvf.kernels.blocks import to_dense
+from dmvf.preprocess.sampling import take_rows
 from dmvf.storage.chunks import ChunkedArray
 
 # A centre exactly on a sample gives that sample so much weight that the centre could never leave it.

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.centres import own_and_rival
-from dmvf.algorithms.kmeans import means_and_sizes
-from dmvf.algorithms.pca import squared_distances, unit_rows
-from dmvf.algorithms.progress import Progress
+from dmvf.base.progress import Progress
+from dmvf.deepmvc.centres import own_and_rival
 from dmvf.deepmvc.dataset import Dataset
-from dmvf.deepmvc.starts import propose, sketch_sample
+from dmvf.deepmvc.init.kmeans import means_and_sizes
+from dmvf.deepmvc.init.pca import squared_distances, unit_rows
+from dmvf.deepmvc.init.starts import propose, sketch_sample
 from dmvf.kernels.blocks import padded_copy
 
 

@@ -1,1 +1,1 @@
-"""Dask graphs over row blocks, the memory plan behind them, and clusters to run them on."""
+"""Passes over row blocks as Dask graphs, the places of their data, and the memory plan."""

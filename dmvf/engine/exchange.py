@@ -12,9 +12,9 @@ import numpy as np
 import scipy.sparse
 
 from dmvf.engine.engine import Engine, Rows
+from dmvf.kernels.algebra.graphs import add_neighbours, sum_by_target
 from dmvf.kernels.blocks import Csr, cast, slices, stack
-from dmvf.kernels.graphs import add_neighbours, sum_by_target
-from dmvf.kernels.grouping import by_group
+from dmvf.kernels.values.grouping import by_group
 from dmvf.storage import files
 from dmvf.storage.matrices import Matrix, from_scipy
 

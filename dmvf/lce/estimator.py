@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from dmvf.algorithms import neighbors
-from dmvf.algorithms.gathering import gather
-from dmvf.algorithms.graph import Laplacian, require_symmetric
-from dmvf.algorithms.iteration import Stopping
-from dmvf.algorithms.parameters import draw_seed, require_choice, require_integer, require_number
-from dmvf.algorithms.progress import Progress
-from dmvf.algorithms.survey import Summary, survey, survey_here
-from dmvf.algorithms.tfidf import learn_idf, weigh
+from dmvf.base.iteration import Stopping
+from dmvf.base.parameters import draw_seed, require_choice, require_integer, require_number
+from dmvf.base.progress import Progress
 from dmvf.engine.arguments import is_lazy, is_several
 from dmvf.engine.engine import Engine
+from dmvf.engine.gathering import gather
 from dmvf.engine.plan import Plan
 from dmvf.engine.views import Views
-from dmvf.lce.blending import learn_scorer, with_blending
-from dmvf.lce.blocks import BandedViews, Problem, column_ranges
+from dmvf.lce.graph import Laplacian, require_symmetric
 from dmvf.lce.inputs import Inputs, open_inputs, open_start
-from dmvf.lce.recommender import Recommender
+from dmvf.lce.passes import BandedViews, Problem, column_ranges
+from dmvf.lce.serving.blending import learn_scorer, with_blending
+from dmvf.lce.serving.recommender import Recommender
 from dmvf.lce.solver import MIN_ITERATIONS, SOLVERS, Solver, fit_needs
+from dmvf.preprocess.survey import Summary, survey, survey_here
+from dmvf.preprocess.tfidf import learn_idf, weigh
+from dmvf.search import neighbors
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.files import Location
 from dmvf.storage.matrices import Matrix

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.footprint import name_bytes
-from dmvf.algorithms.graph import Laplacian
-from dmvf.algorithms.survey import Summary
+from dmvf.base.footprint import name_bytes
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.plan import Needs
+from dmvf.kernels.algebra.nonnegative import coordinate_step, multiplicative_step
 from dmvf.kernels.blocks import padded_empty, padded_width, padded_zeros, slices
-from dmvf.kernels.hashing import uniform_rows
-from dmvf.kernels.nonnegative import coordinate_step, multiplicative_step
-from dmvf.lce import blocks
-from dmvf.lce.blocks import Components, Moments, Neighbourhood, Problem, Step
+from dmvf.kernels.values.hashing import uniform_rows
+from dmvf.lce import passes as blocks
+from dmvf.lce.graph import Laplacian
+from dmvf.lce.passes import Components, Moments, Neighbourhood, Problem, Step
+from dmvf.preprocess.survey import Summary
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.matrices import Matrix
 

@@ -7,13 +7,13 @@ from functools import cache, partial
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from dmvf.algorithms.ranking import all_scores, join_dense, join_sparse
 from dmvf.engine.plan import Needs
+from dmvf.kernels.algebra.products import add_product, add_transposed_product
 from dmvf.kernels.blocks import Block, Csr, cast, padded_copy, padded_zeros, slices
-from dmvf.kernels.products import add_product, add_transposed_product
-from dmvf.lce import profiles
-from dmvf.lce.blending import profile_vectors
+from dmvf.lce.serving import profiles
+from dmvf.lce.serving.blending import profile_vectors
 from dmvf.model_selection.holdout import STREAMING, Holdout, Ranker
+from dmvf.search.top_k import all_scores, join_dense, join_sparse
 from dmvf.storage.matrices import to_scipy
 
 RIDGE_PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.parameters import require_integer
+from dmvf.base.parameters import require_integer
 from dmvf.deepmvc.estimator import DeepMVC
-from dmvf.deepmvc.sketch import MAX_CLUSTERS
+from dmvf.deepmvc.init.sketch import MAX_CLUSTERS
 from dmvf.errors import InputError
 from dmvf.metrics import clustering_scores
 from dmvf.storage.frames import in_order_of

@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dmvf import metrics
-from dmvf.algorithms.gathering import gather
-from dmvf.algorithms.graph import require_symmetric
-from dmvf.algorithms.ranking import TILE_BYTES, Best, numbers_in
-from dmvf.algorithms.survey import survey
-from dmvf.algorithms.tfidf import idf_of, weightings_of
-from dmvf.algorithms.weighting import Weighting, add_nonzero_counts
 from dmvf.engine.engine import Engine
+from dmvf.engine.gathering import gather
 from dmvf.engine.plan import Needs
 from dmvf.engine.views import Views
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, Csr, cast, slices, take
-from dmvf.kernels.hashing import fingerprint
+from dmvf.kernels.values.hashing import fingerprint
+from dmvf.lce.graph import require_symmetric
 from dmvf.lce.inputs import Inputs
 from dmvf.model_selection.splitting import PARTS
+from dmvf.preprocess.survey import survey
+from dmvf.preprocess.tfidf import idf_of, weightings_of
+from dmvf.preprocess.weighting import Weighting, add_nonzero_counts
+from dmvf.search.top_k import TILE_BYTES, TopK, indices_in
 from dmvf.storage.matrices import Matrix, from_scipy, to_scipy
 
 STREAMING = Needs(row_bytes=16, sample_bytes=16, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=16, weighted=True)
@@ -98,7 +98,7 @@ class Holdout:
         needs = measuring_needs(ranker, n_items, n_users, n)
         step = partial(_rank_block, ranker, self.ready(items, needs))
         ndcg, best = self.engine.map_reduce(step, partial(_no_rankings, n_users, min(n, n_items), ranker.dtype))
-        top = self._score_lists(best.numbers, items[-1])
+        top = self._score_lists(best.indices, items[-1])
         return {"ndcg": float(ndcg[0] / n_items), **{f"{name}@{n}": value for name, value in top.items()}}
 
     def _score_lists(self, lists: np.ndarray, relevance: Matrix) -> dict[str, float]:
@@ -151,13 +151,13 @@ def _tile_rows(n_users: int) -> int:
     return max(_TILE_SCORES // n_users, _LEAST_TILE_ROWS)
 
 
-def _no_rankings(n_users: int, n: int, dtype: DTypeLike) -> tuple[np.ndarray, Best]:
-    return np.zeros(1), Best(n_users, n, dtype)
+def _no_rankings(n_users: int, n: int, dtype: DTypeLike) -> tuple[np.ndarray, TopK]:
+    return np.zeros(1), TopK(n_users, n, dtype)
 
 
-def _rank_block(ranker: Ranker, items: Views, rows: slice, total: tuple[np.ndarray, Best]) -> None:
+def _rank_block(ranker: Ranker, items: Views, rows: slice, total: tuple[np.ndarray, TopK]) -> None:
     (ndcg, best), (*content, relevance) = total, items.read(rows)
     for tile in slices(len(relevance), _tile_rows(relevance.shape[1])):
         scores = ranker.score([block[tile] for block in content])
         ndcg += len(scores) * metrics.ndcg(scores, to_scipy(relevance[tile]))
-        best.offer_columns(scores, np.arange(scores.shape[1]), rows.start + numbers_in(tile))
+        best.offer_columns(scores, np.arange(scores.shape[1]), rows.start + indices_in(tile))

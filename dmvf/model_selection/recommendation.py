@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms import neighbors
-from dmvf.algorithms.parameters import RUN_SETTINGS, draw_seed, require_choice, require_integer
-from dmvf.algorithms.progress import Progress
-from dmvf.algorithms.ranking import all_scores
+from dmvf.base.parameters import RUN_SETTINGS, draw_seed, require_choice, require_integer
+from dmvf.base.progress import Progress
 from dmvf.engine.plan import Shortfall, make_plan
 from dmvf.engine.signals import exit_on_sigterm
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, padded_width
 from dmvf.lce.estimator import LCE
 from dmvf.lce.inputs import open_inputs
-from dmvf.lce.profiles import MAX_VALUES
-from dmvf.lce.recommender import MAX_RECOMMENDATIONS
-from dmvf.lce.scoring import Scorer
+from dmvf.lce.serving.profiles import MAX_VALUES
+from dmvf.lce.serving.recommender import MAX_RECOMMENDATIONS
+from dmvf.lce.serving.scoring import Scorer
 from dmvf.model_selection import baselines
 from dmvf.model_selection.holdout import Holdout, Ranker, measuring_needs
 from dmvf.model_selection.splitting import label_items
+from dmvf.search import neighbors
+from dmvf.search.top_k import all_scores
 from dmvf.storage import claims, files
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.matrices import Matrix

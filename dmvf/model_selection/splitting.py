@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.parameters import draw_seed, require_integer, require_number
+from dmvf.base.parameters import draw_seed, require_integer, require_number
 from dmvf.errors import InputError
 from dmvf.storage.frames import rows_of
 from dmvf.storage.matrices import Matrix

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.algorithms.parameters import require_choice, require_dtype
+from dmvf.base.parameters import require_choice, require_dtype
 from dmvf.engine.arguments import require_same_rows
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import cast

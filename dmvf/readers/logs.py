@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dmvf.engine.passes import run_here
 from dmvf.errors import InputError
-from dmvf.kernels.numbering import Numbering
+from dmvf.kernels.values.numbering import Numbering
 from dmvf.readers.identifiers import as_integers, respelled, store_column, typed
 from dmvf.readers.roles import LogRoles, note_reading
 from dmvf.readers.sorting import Part

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from dmvf.algorithms.parameters import require_choice, require_integer, require_number
+from dmvf.base.parameters import require_choice, require_integer, require_number
 from dmvf.errors import InputError, suggest
 
 _COLUMN_OPTIONS = ("row_id", "column_id", "value", "text", "categories", "numbers", "ignore")

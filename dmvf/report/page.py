@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from dmvf import __version__
-from dmvf.algorithms.parameters import RUN_SETTINGS
+from dmvf.base.parameters import RUN_SETTINGS
 from dmvf.errors import InputError
 from dmvf.report import facts, plots
 from dmvf.storage import claims, files, ownership

@@ -12,7 +12,7 @@ import scipy.sparse
 
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, Csr, slices
-from dmvf.kernels.checks import is_canonical
+from dmvf.kernels.values.checks import is_canonical
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.foreign import ForeignArray
 from dmvf.storage.ids import Ids

@@ -14,7 +14,7 @@ import scipy.sparse
 import dmvf
 from benchmarks import data
 from benchmarks.harness import Setting, compare, seconds
-from dmvf.algorithms import neighbors
+from dmvf.search import neighbors
 
 N_NEIGHBORS = 10
 # The exact peers are timed on this many rows, and scaled.

@@ -86,7 +86,7 @@ def watch(fit: Callable[[], object], probe: Callable[[], Any] = time.perf_counte
         if n_done % every == 0:
             seen.append(probe())
 
-    with mock.patch("dmvf.algorithms.progress.Progress.advance", advance):
+    with mock.patch("dmvf.base.progress.Progress.advance", advance):
         fit()
     return seen
 

@@ -12,9 +12,9 @@ import dmvf
 from benchmarks import data
 from benchmarks.graphs import faiss_best, timing
 from benchmarks.harness import Setting, apart, compare, median_seconds, seconds
-from dmvf.algorithms import neighbors
 from dmvf.lce import estimator
 from dmvf.model_selection import evaluate_lce, sweep_lce
+from dmvf.search import neighbors
 
 N_WORDS = 20_000
 # The slower peers are timed on this many items, and scaled.
@@ -146,7 +146,7 @@ def _time_calls(path: Path, n_new: int) -> dict[str, tuple[float, str, float]]:
 
 @contextlib.contextmanager
 def _local_cluster() -> Iterator[None]:
-    from dmvf.engine.cluster import connect
+    from dmvf.cluster import connect
 
     with connect({"kind": "local", "workers": 2, "memory": "3GB"}):
         yield

@@ -6,7 +6,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dmvf
-from dmvf.deepmvc import blocks
+from dmvf.deepmvc import passes as blocks
 
 
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info
 
 import dmvf
-from dmvf.algorithms.graph import Laplacian
 from dmvf.engine import plan
 from dmvf.engine.engine import Engine
 from dmvf.engine.plan import Needs
+from dmvf.lce.graph import Laplacian
 from dmvf.storage import chunks, files
 from tests.forms import in_blocks, lce_case
 

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from dmvf.kernels.algebra.nonnegative import coordinate_step
+from dmvf.kernels.algebra.products import add_product, add_transposed_product
+from dmvf.kernels.algebra.sparse import in_bands, transpose
 from dmvf.kernels.blocks import padded_copy, stack, take, to_dense
-from dmvf.kernels.checks import is_canonical
-from dmvf.kernels.hashing import fingerprint, uniform_rows
-from dmvf.kernels.nonnegative import coordinate_step
-from dmvf.kernels.products import add_product, add_transposed_product
-from dmvf.kernels.sparse import in_bands, transpose
+from dmvf.kernels.values.checks import is_canonical
+from dmvf.kernels.values.hashing import fingerprint, uniform_rows
 from dmvf.storage.matrices import from_scipy
 
 sizes, dtypes = st.integers(1, 40), st.sampled_from([np.float32, np.float64])

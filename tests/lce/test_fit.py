@@ -145,5 +145,5 @@ def test_full_rows_get_more_sweeps_and_still_never_raise_the_objective():
 def test_a_fit_in_bands_of_columns_is_the_same(monkeypatch):
     inputs = dmvf.datasets.make_items(300, 200, 100)
     whole = LCE(20, max_iter=4).fit(*inputs)
-    monkeypatch.setattr("dmvf.kernels.sparse._BAND_BYTES", 1000)
+    monkeypatch.setattr("dmvf.kernels.algebra.sparse._BAND_BYTES", 1000)
     assert_array_equal(LCE(20, max_iter=4).fit(*inputs).embedding_, whole.embedding_)

@@ -14,10 +14,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics.pairwise import cosine_similarity
 
 import dmvf
-from dmvf.algorithms import ranking, shortlists
 from dmvf.datasets import make_items
 from dmvf.errors import InputError
-from dmvf.lce import serving
+from dmvf.lce.serving import service as serving
+from dmvf.search import shortlists
+from dmvf.search import top_k as ranking
 from dmvf.storage.matrices import from_scipy
 
 CONTENT, INTERACTIONS = make_items(120, 400, 50, 4, words_per_item=10, users_per_item=4)
@@ -62,13 +63,13 @@ def assert_best(found, scores, n):
 )
 def test_lists_are_a_stable_sort_however_they_are_split(n_rows, n_columns, n, n_pieces, by_columns, seed):
     scores = np.random.default_rng(seed).integers(-5, 5, (n_rows, n_columns)).astype(float)
-    left, right = (ranking.Best(n_rows, min(n, n_columns), float) for _ in range(2))
+    left, right = (ranking.TopK(n_rows, min(n, n_columns), float) for _ in range(2))
     rows, numbers = np.arange(n_rows), np.random.default_rng(seed).permutation(n_columns)
     for index, some in enumerate(map(np.sort, np.array_split(numbers, min(n_pieces, n_columns)))):
         best = left if index % 3 == 2 else right
         best.offer_columns(scores.T[some], rows, some) if by_columns else best.offer(scores[:, some], rows, some)
     right += left
-    assert_array_equal(right.numbers, np.argsort(-scores, axis=1, kind="stable")[:, :n])
+    assert_array_equal(right.indices, np.argsort(-scores, axis=1, kind="stable")[:, :n])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -92,12 +93,12 @@ def test_shortlists_change_no_list(with_sparse, monkeypatch):
     )
     words, profiles = 30 * with_sparse * words, profiles
     queries, candidates = ranking.Queries(items, from_scipy(words)), ranking.Candidates(users, from_scipy(profiles))
-    searched, search = [], ranking.Best.search
+    searched, search = [], ranking.TopK.search
     monkeypatch.setattr(
-        ranking.Best, "search", lambda s, q, *a, **k: searched.append(len(q.dense)) or search(s, q, *a, **k)
+        ranking.TopK, "search", lambda s, q, *a, **k: searched.append(len(q.dense)) or search(s, q, *a, **k)
     )
     best = shortlists.find_best(queries, candidates, shortlists.make_shortlists(candidates), 2)
-    assert_array_equal(best.numbers, np.argsort(-(items @ users.T + words @ profiles), axis=1, kind="stable")[:, :2])
+    assert_array_equal(best.indices, np.argsort(-(items @ users.T + words @ profiles), axis=1, kind="stable")[:, :2])
     assert searched[0] > searched[1] > searched[2]
 
 

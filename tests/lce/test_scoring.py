@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 
 import dmvf
 from dmvf.datasets import make_items
-from dmvf.lce import profiles
+from dmvf.lce.serving import profiles
 
 SMALL_BLOCKS = {"dmvf.block-rows": 13, "dmvf.in-memory": False}
 SETTINGS = {"n_components": 6, "max_iter": 10, "tol": 0, "random_state": 0}

@@ -9,9 +9,9 @@ from sklearn.preprocessing import normalize
 
 import dmvf
 from dmvf import metrics
-from dmvf.algorithms import neighbors, shortlists
 from dmvf.errors import InputError
 from dmvf.model_selection import baselines, evaluate_lce, split_items, sweep_lce
+from dmvf.search import neighbors, shortlists
 
 CONTENT, INTERACTIONS = dmvf.datasets.make_items(200, 150, 300, 4, words_per_item=20, users_per_item=4)
 SPLIT = split_items(200, test_size=0.2, validation_size=0.15)

@@ -8,7 +8,7 @@ import pytest
 
 import dmvf
 from dmvf.errors import BudgetError, InputError
-from dmvf.kernels.numbering import Numbering
+from dmvf.kernels.values.numbering import Numbering
 from dmvf.readers import delimited, open_files, sorting, workspace
 
 LOG = {"row_id": "item", "column_id": "user"}

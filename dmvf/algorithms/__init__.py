@@ -1,1 +1,0 @@
-"""Streaming pieces that both methods use."""

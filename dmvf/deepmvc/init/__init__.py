@@ -1,0 +1,1 @@
+"""DeepMVC's first labels, found on a sample of the rows."""

@@ -1,0 +1,165 @@
+"""k-means on several views joined side by side: restarts on a sample, then Lloyd's passes over all rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dmvf.deepmvc.centres import Centres, ClusterSums, Scales
+from dmvf.deepmvc.init.pca import normalize, project
+from dmvf.engine.engine import Engine, Rows
+from dmvf.engine.passes import run_here
+from dmvf.engine.views import Views
+from dmvf.kernels.blocks import Block, take, to_dense
+from dmvf.kernels.clustering.points import spread_seeds, to_panels
+
+_SAMPLE_STEPS = 50
+MAX_PASSES = 5
+_SAMPLE_TOLERANCE, _PASS_TOLERANCE = 1e-4, 1e-3
+# Restarts that differ only by rounding count as equal, so that dense and sparse input choose the same one.
+_TIE = 1e-6
+_SKETCH_WIDTH = 64
+# Beyond this, a restart's luck evens out over its clusters, so fewer restarts are run.
+_MANY_CLUSTERS = 100
+
+
+@dataclass(frozen=True)
+class Clustering:
+    labels: np.ndarray
+    inertia: float
+
+
+def kmeans(
+    blocks: Sequence[Block],
+    n_clusters: int,
+    n_restarts: int,
+    random: np.random.Generator,
+    n_threads: int = 1,
+    weights: np.ndarray | None = None,
+    max_steps: int = _SAMPLE_STEPS,
+) -> Clustering:
+    """Return the best of several runs from k-means++, on rows in memory."""
+    weights = np.ones(len(blocks[0])) if weights is None else weights
+    points = _sketch(blocks, random)
+    n_restarts = min(n_restarts, max(n_restarts * _MANY_CLUSTERS // n_clusters, 2))
+    jobs = [partial(_run, blocks, points, n_clusters, weights, max_steps, child) for child in random.spawn(n_restarts)]
+    best, *others = run_here(jobs, n_threads)
+    for result in others:
+        best = result if result.inertia < best.inertia * (1 - _TIE) else best
+    return best
+
+
+def lloyd(blocks: Sequence[Block], centres: list[np.ndarray], weights: np.ndarray, max_steps: int) -> Clustering:
+    """Move the centres to a local optimum, on rows in memory."""
+    inertia, by_view = math.inf, np.tile(weights.astype(blocks[0].dtype), (len(blocks), 1))
+    for _ in range(max_steps):
+        sums = ClusterSums.zeros(len(centres[0]), [block.shape[1] for block in blocks])
+        labels = _assign(
+            blocks, range(len(blocks)), Centres(centres, blocks[0].dtype), np.ones_like(by_view), by_view, sums
+        )
+        centres, previous, inertia = _move(centres, sums), inertia, sums.losses.sum()
+        if inertia >= previous * (1 - _SAMPLE_TOLERANCE):
+            break
+    return Clustering(labels, inertia)
+
+
+def means_and_sizes(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the clusters' means and sizes."""
+    sums = ClusterSums.zeros(n_clusters, [points.shape[1]])
+    sums.add(0, points, labels, np.ones(len(points)))
+    return sums.means()[0], sums.sizes[0]
+
+
+def refine(
+    engine: Engine,
+    views: Views,
+    scales: Scales,
+    present: Rows,
+    groups: Sequence[Sequence[int]],
+    centres: list[np.ndarray],
+    max_passes: int,
+) -> tuple[Rows, ClusterSums]:
+    """Run Lloyd's passes over all rows, with a separate clustering for each group of views.
+
+    `present[i, v]` is 1 if row i has view v, and 0 otherwise. Returns the labels, of shape (rows, groups), and
+    the sums of the clusters that they make.
+    """
+    inertia = math.inf
+    for _ in range(max_passes):
+        prepared = [Centres([centres[v] for v in g], views.dtype, scales=[scales[v] for v in g]) for g in groups]
+        labels = engine.new_rows((len(groups),), np.int32)
+        zero = partial(ClusterSums.zeros, len(centres[0]), views.widths)
+        sums = engine.map_reduce(partial(_assign_block, views, present, groups, prepared, labels), zero)
+        if sums.losses.sum() >= inertia * (1 - _PASS_TOLERANCE):
+            break
+        centres, inertia = _move(centres, sums), sums.losses.sum()
+    return labels, sums
+
+
+def _assign(
+    blocks: Sequence[Block],
+    views: Sequence[int],
+    centres: Centres,
+    present: np.ndarray,
+    weights: np.ndarray,
+    sums: ClusterSums,
+) -> np.ndarray:
+    """`present` counts in the search, and `weights` in the sums. Both are (views, rows)."""
+    labels, gaps = np.empty(len(blocks[0]), np.int32), np.empty_like(weights[0])
+    for tile in centres.tiles(blocks):
+        centres.search(blocks, present, np.arange(tile.start, tile.stop), labels, gaps)
+        parts = [block[tile] for block in blocks]
+        for index, (view, part) in enumerate(zip(views, parts, strict=True)):
+            residuals = centres.squared_residuals(index, part, labels[tile])
+            sums.losses[view] += weights[index, tile].astype(float) @ residuals
+            sums.add(view, part, labels[tile], weights[index, tile])
+    return labels
+
+
+def _assign_block(
+    views: Views,
+    present: Rows,
+    groups: Sequence[Sequence[int]],
+    centres: Sequence[Centres],
+    labels: Rows,
+    rows: slice,
+    sums: ClusterSums,
+) -> None:
+    blocks, has, found = views.read(rows), present[rows], []
+    for group, own in zip(groups, centres, strict=True):
+        weights = has.T.take(group, axis=0)
+        found.append(_assign([blocks[view] for view in group], group, own, weights, weights, sums))
+    labels[rows] = np.stack(found, axis=1)
+
+
+def _move(centres: Sequence[np.ndarray], sums: ClusterSums) -> list[np.ndarray]:
+    """Move each centre to its cluster's mean. An empty cluster's stays."""
+    means = sums.means()
+    for old, new, totals in zip(centres, means, sums.totals, strict=True):
+        new[totals == 0] = old[totals == 0]
+    return means
+
+
+def _run(
+    blocks: Sequence[Block],
+    points: np.ndarray,
+    n_clusters: int,
+    weights: np.ndarray,
+    max_steps: int,
+    random: np.random.Generator,
+) -> Clustering:
+    seeds = spread_seeds(points, weights, random.random((n_clusters, 2 + int(math.log(n_clusters)))), _TIE)
+    return lloyd(blocks, [to_dense(take(block, seeds)) for block in blocks], weights, max_steps)
+
+
+def _sketch(blocks: Sequence[Block], random: np.random.Generator) -> np.ndarray:
+    """Return the rows as panels, projected at random if they are long. That keeps distances well enough to seed."""
+    if sum(block.shape[1] for block in blocks) <= _SKETCH_WIDTH:
+        points = np.hstack([to_dense(block) for block in blocks])
+    else:
+        points = np.zeros((len(blocks[0]), _SKETCH_WIDTH), blocks[0].dtype)
+        for block in blocks:
+            points += project(block, random.standard_normal((block.shape[1], _SKETCH_WIDTH), np.float32))
+    return to_panels(to_dense(normalize(points)[0]))

@@ -1,0 +1,1 @@
+"""Products, and steps of non-negative least squares."""

@@ -1,0 +1,1 @@
+"""Nearest centres, and the sums of clusters."""

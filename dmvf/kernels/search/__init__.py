@@ -1,0 +1,1 @@
+"""The highest scores, and the largest values of sparse rows."""

@@ -1,0 +1,1 @@
+"""Vector instructions that Numba would not choose by itself."""

@@ -1,0 +1,1 @@
+"""Checking, hashing, weighting and grouping values."""

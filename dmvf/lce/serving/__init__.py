@@ -1,0 +1,1 @@
+"""What a fitted LCE model does: embed, score and rank."""

@@ -1,0 +1,123 @@
+"""Learn the scorer of `scoring="auto"` from the training items, once the factors are fitted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dmvf.engine.engine import Engine
+from dmvf.engine.plan import Needs
+from dmvf.engine.views import Views
+from dmvf.kernels.algebra.products import add_transposed_product
+from dmvf.kernels.blocks import Block, Csr, padded_zeros, to_dense
+from dmvf.lce.passes import gram_of, tiles_of
+from dmvf.lce.serving import profiles
+from dmvf.lce.serving.scoring import BlendedScorer, FoldIn
+from dmvf.preprocess.sampling import draw_rows
+from dmvf.preprocess.survey import Summary
+from dmvf.preprocess.weighting import add_nonzero_counts
+from dmvf.search.top_k import Candidates, Queries, count_in_rows, join_sparse, score_tiles, unit_rows
+from dmvf.storage.matrices import Matrix
+
+# The regression's penalty, as a share of the mean of FᵀF's diagonal.
+_RIDGE_SHARE = 0.3
+# With so many users that each profile would be shorter than this, the factors score alone.
+_SHORTEST_PROFILE = 8
+# Fuller profiles multiply faster as a dense matrix.
+_DENSE_SHARE = 0.25
+_SAMPLE_ROWS = 256
+
+
+@dataclass
+class _Sums:
+    """Sums over the items, with F their folded-in embeddings at unit length."""
+
+    gram: np.ndarray  # FᵀF
+    by_user: np.ndarray  # XuᵀF, padded
+    by_audience: np.ndarray  # [1, a]ᵀF, where a is ln(1 + an item's users)
+    user_counts: np.ndarray
+    audience: float = 0.0  # Σ a
+    n_content_values: int = 0
+
+    @classmethod
+    def zeros(cls, rank: int, n_users: int, dtype: np.dtype) -> "_Sums":
+        by_user = padded_zeros(n_users, rank, dtype)
+        return cls(np.zeros((rank, rank)), by_user, np.zeros((2, rank)), np.zeros(n_users, np.int64))
+
+
+def with_blending(needs: Needs, views: Sequence[Matrix]) -> Needs:
+    """Add the needs of `learn_scorer`. Its regression fits in the room that the solver's totals leave."""
+    *content, interactions = views
+    n_users, n_features = interactions.shape[1], sum(view.shape[1] for view in content)
+    if profiles.MAX_VALUES // n_users < _SHORTEST_PROFILE:
+        return needs
+    n_values = interactions.n_values * (sum(view.n_values for view in content) // len(interactions) + 4)
+    driver, thread = profiles.profile_bytes(n_values, n_users, n_features)
+    return replace(
+        needs,
+        driver_bytes=needs.driver_bytes + max(driver - needs.total_bytes, 0),
+        temporary_bytes=max(needs.temporary_bytes, thread - needs.total_bytes),
+        weighted=True,
+    )
+
+
+def learn_scorer(engine: Engine, data: Views, fold_in: FoldIn, interactions: Summary) -> BlendedScorer:
+    """`data` is the weighted content, then the weighted interactions, which `interactions` sums."""
+    rank, n_items, n_users = fold_in.rank, data.n_rows, data.widths[-1]
+    sums = engine.map_reduce(partial(_add_block, data, fold_in), partial(_Sums.zeros, rank, n_users, data.dtype))
+    inverse = np.linalg.inv(sums.gram + (_RIDGE_SHARE * np.trace(sums.gram) / rank or 1) * np.eye(rank))
+    appeal = inverse @ (sums.by_audience[1] - sums.by_audience[0] * sums.audience / n_items)
+
+    # In units of a typical row of interactions, scores of any data fit float32.
+    unit = np.sqrt(interactions.squares / n_items) or 1.0
+    users = np.empty((n_users, rank + 1), np.float32)
+    for tile in tiles_of(users):
+        users[tile, :rank] = sums.by_user[tile, :rank] @ inverse / unit
+    users[:, rank] = sums.user_counts * (interactions.total / max(sums.user_counts.sum(), 1) / n_items / unit)
+    user_counts, row_values = sums.user_counts, sums.n_content_values / n_items
+    del sums
+
+    scorer = BlendedScorer(fold_in, Candidates(users), appeal.astype(np.float32))
+    if (length := profiles.MAX_VALUES // n_users) < _SHORTEST_PROFILE:
+        return scorer
+    postings = profiles.learn_profiles(engine, data, user_counts, row_values, length)
+    sample = draw_rows(engine, data, min(n_items, _SAMPLE_ROWS), np.random.default_rng(0))
+    postings.data[:] *= _balance(sample[:-1], scorer, postings)
+    if len(postings.data) > _DENSE_SHARE * n_users * len(postings):
+        return replace(scorer, users=Candidates(np.hstack([users, to_dense(postings).T])))
+    return replace(scorer, users=Candidates(users, postings))
+
+
+def _add_block(data: Views, fold_in: FoldIn, rows: slice, sums: _Sums) -> None:
+    *content, interactions = data.read(rows)
+    factors = fold_in.embed(content)
+    factors[:] = unit_rows(factors)
+    audiences = np.log1p(count_in_rows(interactions))
+    sums.gram += gram_of(factors, fold_in.rank)
+    add_transposed_product(sums.by_user, interactions, factors)
+    sums.by_audience += np.stack([np.ones(len(factors)), audiences]) @ factors[:, : fold_in.rank]
+    add_nonzero_counts(sums.user_counts, interactions)
+    sums.audience += audiences.sum()
+    sums.n_content_values += sum(int(count_in_rows(block).sum()) for block in content)
+
+
+def _balance(sample: Sequence[Block], scorer: BlendedScorer, postings: Csr) -> float:
+    """Return the weight that makes an item's profile scores as long, on average, as its factor scores."""
+    by_factors = _total_length(replace(scorer, appeal=0 * scorer.appeal).items(sample), scorer.users)
+    by_profiles = _total_length(*profile_vectors(sample, postings))
+    return by_factors / by_profiles if by_factors and by_profiles else 1.0
+
+
+def profile_vectors(content: Sequence[Block], postings: Csr) -> tuple[Queries, Candidates]:
+    """Return the two sides of N(x)·S."""
+    rows = unit_rows(join_sparse(content))
+    items = Queries(np.zeros((len(rows), 0), np.float32), replace(rows, data=rows.data.astype(np.float32)))
+    return items, Candidates(np.zeros((postings.n_columns, 0), np.float32), postings)
+
+
+def _total_length(items: Queries, users: Candidates) -> float:
+    squares = np.zeros(len(items.dense))
+    for rows, _, scores in score_tiles(items, users):
+        squares[rows] += np.einsum("ij,ij->i", scores, scores)
+    return float(np.sqrt(squares).sum())

@@ -1,0 +1,1 @@
+"""The first look at the data, its weighting, and samples of its rows."""

@@ -1,0 +1,1 @@
+"""The best candidates of each row, and neighbour graphs."""

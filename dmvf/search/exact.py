@@ -1,0 +1,67 @@
+"""Exact nearest rows by cosine. Each pair of rows is compared once, for the lists of both."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dmvf.engine.engine import Engine
+from dmvf.engine.views import Views
+from dmvf.kernels.blocks import Csr, slices
+from dmvf.search.top_k import Queries, TopK, indices_in, join_dense, join_sparse, score_tiles
+
+# Rows are paired in pieces. Within a piece each pair is compared twice, so there should be several.
+_PIECES, _LEAST_PIECE_ROWS = 12, 1024
+# Places in the lists that a task holds. More take several passes.
+_PLACES_PER_PASS = 1 << 21
+
+
+def find_neighbours(engine: Engine, views: Views, n_neighbors: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield some rows' indices, and the cosines and indices of their neighbours."""
+    block_rows = engine.plan.block_rows
+    piece_rows = -(-block_rows // -(-block_rows // max(views.n_rows // _PIECES, _LEAST_PIECE_ROWS)))
+    pieces = [
+        slice(start, min(start + piece_rows, block.stop))
+        for block in slices(views.n_rows, block_rows)
+        for start in range(block.start, block.stop, piece_rows)
+    ]
+    for band in slices(len(pieces), max(_PLACES_PER_PASS // (piece_rows * (n_neighbors + 1)), 1)):
+        indices = np.arange(pieces[band.start].start, pieces[band.stop - 1].stop)
+        step = partial(_compare_block, views, pieces, range(band.start, band.stop))
+        best = engine.map_reduce(step, partial(TopK, len(indices), n_neighbors + 1, views.dtype))
+        yield indices, *best.without(indices)
+
+
+def _compare_block(views: Views, pieces: Sequence[slice], band: range, rows: slice, best: TopK) -> None:
+    """Compare the block's pieces with their share of the others. `best` has the lists of the pieces in `band`."""
+    own = {i: _unit_vectors(views, piece) for i, piece in enumerate(pieces) if rows.start <= piece.start < rows.stop}
+    first = pieces[band.start].start
+    for j, other in enumerate(pieces):
+        # Like the squares of a chessboard, which gives each piece half of its pairs.
+        partners = [i for i in own if (i + j) % 2 == (i < j) and (i in band or j in band)]
+        if not partners:
+            continue
+        candidates = (own.get(j) or _unit_vectors(views, other)).as_candidates()
+        for i in partners:
+            for tile, columns, scores in score_tiles(own[i], candidates):
+                ours, theirs = pieces[i].start + indices_in(tile), other.start + indices_in(columns)
+                if i in band:
+                    best.offer(scores, ours - first, theirs)
+                if j in band and i != j:
+                    best.offer_columns(scores, theirs - first, ours)
+
+
+def _unit_vectors(views: Views, rows: slice) -> Queries:
+    """Join the dense views and the sparse ones, and give each whole row length 1."""
+    blocks, n_rows = views.read(rows), rows.stop - rows.start
+    dense = join_dense([np.zeros((n_rows, 0), views.dtype), *(b for b in blocks if not isinstance(b, Csr))])
+    sparse = join_sparse(parts) if (parts := [b for b in blocks if isinstance(b, Csr)]) else None
+    squares = np.einsum("ij,ij->i", dense, dense, dtype=float)
+    if sparse is not None:
+        owners = sparse.entry_rows()
+        squares += np.bincount(owners, sparse.data**2, n_rows)
+    lengths = np.sqrt(np.where(squares > 0, squares, 1)).astype(views.dtype)
+    if sparse is not None:
+        sparse = replace(sparse, data=sparse.data / lengths[owners])
+    return Queries(dense / lengths[:, None], sparse)

@@ -1,0 +1,47 @@
+"""Find the best candidates exactly, among only the longest vectors wherever the others cannot score as high."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmvf.search.top_k import Candidates, Queries, TopK
+
+# Shortlists hold these shares of the candidates. That is also what they cost in memory, and in time if they fail.
+SHARES = (1 / 256, 1 / 12)
+_FEWEST = 256
+_ROUNDING = 1.001
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    candidates: Candidates
+    indices: np.ndarray
+    reach: np.ndarray  # the greatest lengths of the dense part and the sparse part among those left out
+
+
+def make_shortlists(candidates: Candidates) -> list[Shortlist]:
+    sizes = [size for share in SHARES if (size := int(share * len(candidates.dense))) >= _FEWEST]
+    if not sizes:
+        return []
+    lengths = candidates.lengths()
+    order, shortlists = np.argsort(-lengths[0]), []
+    for size in sizes:
+        indices, reach = np.sort(order[:size]), lengths.take(order[size:], axis=1).max(axis=1)
+        # Unless the very longest stand out, the search would nearly always have to go on.
+        if lengths[0, order[_FEWEST // 16]] > 2 * reach.sum():
+            shortlists.append(Shortlist(candidates.take(indices), indices, reach))
+    return shortlists
+
+
+def find_best(queries: Queries, candidates: Candidates, shortlists: Sequence[Shortlist], n: int) -> TopK:
+    """A product is at most that of the lengths, and users' lengths differ as widely as their activity."""
+    dtype, rows = candidates.dense.dtype, np.arange(len(queries.dense))
+    best = TopK(len(rows), n, dtype)
+    for shortlist in shortlists:
+        if len(rows) and n < len(shortlist.indices):
+            best.search(queries, shortlist.candidates, shortlist.indices, rows)
+            unsure = np.flatnonzero(best.scores[rows, -1] <= _ROUNDING * shortlist.reach @ queries.lengths())
+            queries, rows = queries.take(unsure), rows[unsure]
+            best.scores[rows], best.indices[rows] = -np.inf, -1
+    return best.search(queries, candidates, rows=rows) if len(rows) else best
