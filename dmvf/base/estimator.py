@@ -26,7 +26,7 @@ from dmvf.engine.engine import Engine, Rows, as_dask
 from dmvf.engine.resources import find_resources
 from dmvf.engine.signals import exit_on_sigterm
 from dmvf.errors import InputError
-from dmvf.storage import claims, files
+from dmvf.storage import files, locks
 from dmvf.storage.bundles import write_bundle
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.ids import detach_ids, row_ids_of
@@ -159,7 +159,7 @@ class Estimator(Parameters):
         with ExitStack() as stack:
             stack.enter_context(exit_on_sigterm())
             if self.checkpoint is not None:
-                stack.enter_context(claims.claim(files.locate(self.checkpoint)))
+                stack.enter_context(locks.lock(files.locate(self.checkpoint)))
                 self._note_generator()
             yield stack.enter_context(self._engine()), Progress(self._method(), self.verbose)
 

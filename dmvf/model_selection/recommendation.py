@@ -26,7 +26,7 @@ from dmvf.model_selection.holdout import Holdout, Ranker, measuring_needs
 from dmvf.model_selection.splitting import label_items
 from dmvf.search import neighbors
 from dmvf.search.top_k import all_scores
-from dmvf.storage import claims, files
+from dmvf.storage import files, locks
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.matrices import Matrix
 
@@ -117,7 +117,7 @@ def sweep_lce(
     candidates = _expand(model, DEFAULT_GRID if grid is None else grid)
     with ExitStack() as stack:
         if checkpoint is not None:
-            stack.enter_context(claims.claim(files.locate(checkpoint)))
+            stack.enter_context(locks.lock(files.locate(checkpoint)))
         holding = _holding_out(candidates, content, interactions, graph, split, "validation", n)
         holdout, progress = stack.enter_context(holding)
         items, graphs = holdout.part("validation"), cache(partial(_build_graph, holdout))

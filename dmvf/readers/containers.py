@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from dmvf.errors import DmvfError, InputError
-from dmvf.readers import annotated, arrays, hierarchies, libsvm, market, matlab, single_cell
-from dmvf.readers.options import Reading
+from dmvf.readers.arrays import anndata_trees, hierarchies, libsvm, market, numpy_files, single_cell
+from dmvf.readers.matlab.structure import read_mat
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import decoding, open_bytes, suffix_of
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
@@ -18,18 +19,18 @@ from dmvf.storage.annotated import is_annotated
 Reader = Callable[[Workspace, Any, Reading], tuple[list[View], Any]]
 
 _BY_ENDING: dict[str, Reader] = {
-    ".npy": arrays.read_npy,
-    ".npz": arrays.read_npz,
+    ".npy": numpy_files.read_npy,
+    ".npz": numpy_files.read_npz,
     ".mtx": market.read_matrix_market,
-    ".mat": matlab.read_mat,
+    ".mat": read_mat,
     **dict.fromkeys((".libsvm", ".svm", ".svmlight"), libsvm.read_libsvm),
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".h5ad", ".h5mu", ".loom"), hierarchies.read_hdf5),
 }
 _BY_START: dict[bytes, Reader] = {
-    b"\x93NUMPY": arrays.read_npy,
+    b"\x93NUMPY": numpy_files.read_npy,
     b"%%MatrixMarket": market.read_matrix_market,
-    b"MATLAB 5.0 MAT-file": matlab.read_mat,
-    b"MATLAB 7.3 MAT-file": matlab.read_mat,
+    b"MATLAB 5.0 MAT-file": read_mat,
+    b"MATLAB 7.3 MAT-file": read_mat,
     b"\x89HDF\r\n\x1a\n": hierarchies.read_hdf5,
 }
 _TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
@@ -44,7 +45,7 @@ def find_reader(url: str) -> Reader | None:
 
 def find_object_reader(source: Any) -> Reader | None:
     """Return None for an object that no reader takes."""
-    return annotated.read_object if is_annotated(source) else None
+    return anndata_trees.read_object if is_annotated(source) else None
 
 
 def _folder_reader(url: str) -> Reader | None:

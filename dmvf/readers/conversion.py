@@ -14,8 +14,8 @@ from dmvf.errors import InputError
 from dmvf.kernels.blocks import cast
 from dmvf.readers.aligning import UNMATCHED, align_columns, align_graph, align_labels, align_rows
 from dmvf.readers.formats import File, Fitted, Source, read_files, require_named_columns
-from dmvf.readers.options import Reading
-from dmvf.readers.roles import Vocabulary
+from dmvf.readers.reading import Reading
+from dmvf.readers.tables.roles import Vocabulary
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files, metadata

@@ -11,15 +11,15 @@ import numpy as np
 from dmvf.errors import InputError, MissingPathError, suggest
 from dmvf.kernels.blocks import slices
 from dmvf.readers.containers import find_object_reader, find_reader
-from dmvf.readers.layouts import Expected
-from dmvf.readers.logs import read_log
-from dmvf.readers.options import Reading
-from dmvf.readers.roles import Vocabulary, column_of, id_candidates, is_log, log_roles, wide_roles
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import suffix_of
-from dmvf.readers.tables import Table
-from dmvf.readers.transcribing import is_table_object
+from dmvf.readers.tables.layouts import Expected
+from dmvf.readers.tables.logs import read_log
+from dmvf.readers.tables.roles import Vocabulary, id_candidates, is_log, log_roles, source_column, wide_roles
+from dmvf.readers.tables.table import Table
+from dmvf.readers.tables.transcribing import is_table_object
+from dmvf.readers.tables.wide import read_wide
 from dmvf.readers.views import View
-from dmvf.readers.wide import read_wide
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files
 from dmvf.storage.identifying import Found, find_id_columns
@@ -42,7 +42,7 @@ class Fitted:
         """Return the columns that its file had, as far as their features and the options tell."""
         noted = [name for names in (self.reading or {}).values() if isinstance(names, list) for name in names]
         features = () if self.vocabulary is None else self.vocabulary.names
-        return {*(name for name in noted if not name.isdecimal()), *map(column_of, features)}
+        return {*(name for name in noted if not name.isdecimal()), *map(source_column, features)}
 
 
 class File:

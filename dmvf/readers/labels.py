@@ -14,10 +14,10 @@ from dmvf.kernels.blocks import to_dense
 from dmvf.readers.aligning import no_match, stage_distinct
 from dmvf.readers.formats import File, Source
 from dmvf.readers.identifiers import respelled, stage_ids, store_column, with_places
-from dmvf.readers.options import Reading
-from dmvf.readers.roles import blank_columns, id_candidates
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import decoding, plain_file, suffix_of
-from dmvf.readers.tables import Table
+from dmvf.readers.tables.roles import blank_columns, id_candidates
+from dmvf.readers.tables.table import Table
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.identifying import find_id_columns, indexes_of
 from dmvf.storage.ids import Ids, id_blocks

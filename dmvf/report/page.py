@@ -13,7 +13,7 @@ from dmvf import __version__
 from dmvf.base.parameters import RUN_SETTINGS
 from dmvf.errors import InputError
 from dmvf.report import facts, plots
-from dmvf.storage import claims, files, ownership
+from dmvf.storage import files, locks, ownership
 from dmvf.storage.publishing import require_free_file
 
 _GROUPS_SHOWN, _FEATURES_SHOWN = 48, 8
@@ -51,7 +51,7 @@ def write_report(
         Replace a report that dmvf wrote, and no other file.
     """
     url = files.locate(path)
-    with claims.claim(url):
+    with locks.lock(url):
         check_report_path(url, overwrite=overwrite)
         files.write(url, _render(model, views, scores, title).encode(), durable=True)
 

@@ -10,7 +10,7 @@ from dmvf.kernels.blocks import slices
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.ids import Ids, TextArray, id_slices, loaded_bytes, pick_rows, runs_of, take_ids, text_lengths
 
-Batch = dict[str, Any]
+NamedColumns = dict[str, Any]
 # A batch is a row group in Parquet, and its writer keeps a record of each, so they should not be much smaller.
 _BATCH_BYTES = 8 << 20
 _ROWS_PER_BATCH = 1 << 18
@@ -28,11 +28,11 @@ class Axis:
     rows: np.ndarray | None = None  # those that the results are about, if not all in order
 
 
-def sample_batches(ids: Ids | None, results: Mapping[str, Any]) -> Iterator[Batch]:
+def sample_batches(ids: Ids | None, results: Mapping[str, Any]) -> Iterator[NamedColumns]:
     """Yield a row for each sample. A result with several columns, such as "cluster", gives "cluster_0" and so on."""
     names = _Names(ids, 0)
     for part in _parts(list(results.values())):
-        columns: Batch = {}
+        columns: NamedColumns = {}
         for name, result in results.items():
             read = np.asarray(result[part])
             columns |= {name: read} if read.ndim == 1 else {f"{name}_{j}": v for j, v in enumerate(read.T)}
@@ -44,7 +44,7 @@ def sample_batches(ids: Ids | None, results: Mapping[str, Any]) -> Iterator[Batc
                 yield {"id": names.read(slice(top + run.start, top + run.stop)), **values}
 
 
-def pair_batches(owner: Axis, entry: Axis, scores: Any, numbers: Any = None) -> Iterator[Batch]:
+def pair_batches(owner: Axis, entry: Axis, scores: Any, numbers: Any = None) -> Iterator[NamedColumns]:
     """Yield a row for each score of owners × entries.
 
     With `numbers`, the entries' rows, each owner has a ranked list, whose empty places are left out.
@@ -52,7 +52,7 @@ def pair_batches(owner: Axis, entry: Axis, scores: Any, numbers: Any = None) -> 
     width = scores.shape[1]
     owners, entries = _Names(owner.ids, len(scores)), _Names(entry.ids, len(scores) * width)
 
-    def batch(rows: np.ndarray, chosen: np.ndarray, places: np.ndarray, values: np.ndarray) -> Batch:
+    def batch(rows: np.ndarray, chosen: np.ndarray, places: np.ndarray, values: np.ndarray) -> NamedColumns:
         ranks = {} if numbers is None else {"rank": places + 1}
         return {owner.column: owners.take(rows), **ranks, entry.column: entries.take(chosen), "score": values}
 

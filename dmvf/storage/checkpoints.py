@@ -12,7 +12,7 @@ from typing import Any
 import crc32c
 
 from dmvf.errors import InputError, OutputExistsError
-from dmvf.storage import claims, files, metadata
+from dmvf.storage import files, locks, metadata
 from dmvf.storage.bundles import read_bundle, write_bundle
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.matrices import Matrix
@@ -25,7 +25,7 @@ _DRAFT = f".{metadata.FILE_NAME}.dmvf-"
 
 
 class Checkpoint:
-    """The checkpoint at `url`, which the caller has claimed.
+    """The checkpoint at `url`, which the caller has locked.
 
     `job` describes the data and parameters, and `scratch` is where this run keeps its temporary files.
     """
@@ -88,7 +88,7 @@ class Checkpoint:
         self._commit(scratch=None)
 
     def _commit(self, **changes: Any) -> None:
-        claims.confirm(self.url)
+        locks.confirm(self.url)
         # Start from what is stored: a signal may have cut the last commit off from this object.
         self._record = {**self._record, "state": self._read().get("state"), **changes}
         metadata.write(self.url, {"node_type": "group"}, self._record, durable=True)
@@ -102,7 +102,7 @@ class Checkpoint:
         return own[1]
 
     def _remove_unused(self) -> None:
-        claims.confirm(self.url)
+        locks.confirm(self.url)
         current = self._read().get("state")
         for name in files.names_in(self.url):
             if re.fullmatch(STATE, name) and name != current:
@@ -112,7 +112,7 @@ class Checkpoint:
 def remove_checkpoint(path: files.Location) -> None:
     """Delete a checkpoint that is no longer needed. Anything else at `path` is refused."""
     url = files.locate(path)
-    with claims.claim(url):
+    with locks.lock(url):
         own = metadata.read(url)
         if own is None or own[1]["kind"] != "checkpoint":
             raise InputError(f"{url} is not a checkpoint, so it was left as it is.")

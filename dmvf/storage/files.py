@@ -157,7 +157,7 @@ def write(url: str, *parts: Any, durable: bool = False) -> None:
             with remote.asking(url, "write"):
                 filesystem(url).pipe_file(url, b"".join(parts))
             return
-        # Durable writes are made under a claim, so the next one can reuse the name that a killed one left.
+        # Durable writes are made under a lock, so the next one can reuse the name that a killed one left.
         temporary = beside(url, "partial" if durable else secrets.token_hex(4))
         try:
             with open(temporary, "wb") as file:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from dmvf.errors import OutputExistsError, StorageError
-from dmvf.storage import claims, files, metadata, ownership, remote
+from dmvf.storage import files, locks, metadata, ownership, remote
 
 
 @contextmanager
@@ -15,7 +15,7 @@ def reserve_output(path: files.Location, *, overwrite: bool = False) -> Iterator
     Wrap a long fit and its `save` in this, so that a taken or unwritable output fails at once.
     """
     url = files.locate(path)
-    with claims.claim(url):
+    with locks.lock(url):
         _finish_interrupted(url)
         _require_free(url, overwrite)
         yield
@@ -31,7 +31,7 @@ def publish(path: files.Location, overwrite: bool) -> Iterator[str]:
             files.make_folder(draft)
             yield draft
             files.flush_tree(draft)
-            claims.confirm(url)
+            locks.confirm(url)
             _require_free(url, overwrite)  # Someone may have put files there meanwhile.
             files.write(ready, b"", durable=True)
         finally:

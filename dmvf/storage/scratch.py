@@ -13,7 +13,7 @@ from typing import Any
 import crc32c
 
 from dmvf.errors import DmvfError
-from dmvf.storage import claims, files, remote
+from dmvf.storage import files, locks, remote
 
 
 class Scratch:
@@ -54,7 +54,7 @@ class Scratch:
         held = ExitStack()
         self._finalizer = weakref.finalize(self, _remove_scratch, self.url, held, os.getpid())
         if files.is_local(self.url):
-            has_locks = held.enter_context(claims.lock(self.url))
+            has_locks = held.enter_context(locks.file_lock(self.url))
             with files.writing(self.url):
                 os.mkdir(self.url, mode=0o700)
             if has_locks:  # Without them, nothing tells a dead process's folder from a living one's.
@@ -69,7 +69,7 @@ class Scratch:
 def remove_if_abandoned(url: str) -> None:
     """Remove a scratch folder, unless a living process has it locked."""
     if files.exists(url):
-        with suppress(DmvfError, OSError), claims.lock(url) if files.is_local(url) else nullcontext():
+        with suppress(DmvfError, OSError), locks.file_lock(url) if files.is_local(url) else nullcontext():
             files.remove(url)
 
 

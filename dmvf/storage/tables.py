@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dmvf.errors import InputError
-from dmvf.storage import claims, files, ownership, remote
+from dmvf.storage import files, locks, ownership, remote
 from dmvf.storage.publishing import require_free_file
 from dmvf.storage.spelling import with_guard
 
@@ -32,7 +32,7 @@ def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, o
 
     url = files.locate(path)
     draft, is_csv, n_rows = files.beside(url, "partial"), url.lower().endswith(".csv"), 0
-    with claims.claim(url):
+    with locks.lock(url):
         check_table_path(url, overwrite=overwrite)
         tables: Iterator[Any] = (pyarrow.table(dict(batch)) for batch in batches)
         tables = _guarded(tables, url) if is_csv else tables
@@ -50,7 +50,7 @@ def write_table(batches: Iterable[Mapping[str, Any]], path: files.Location, *, o
                         n_rows += len(table)
                     if not is_csv:
                         writer.add_key_value_metadata(ownership.PARQUET_MARK)
-                claims.confirm(url)
+                locks.confirm(url)
                 require_free_file(url, overwrite, functools.partial(ownership.is_own_table, successor=draft))
                 if is_csv:
                     ownership.mark_csv(draft)

@@ -8,7 +8,7 @@ import pytest
 import dmvf
 from dmvf.cli import main
 from dmvf.cli.inputs import READING
-from dmvf.readers.options import Reading
+from dmvf.readers.reading import Reading
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from scipy import sparse
 
 import dmvf
 from dmvf.errors import DmvfError, InputError, MissingPathError, OutputExistsError
-from dmvf.readers import market, views
+from dmvf.readers import views
+from dmvf.readers.arrays import market
 from dmvf.storage import files, matrices
 
 DENSE = np.random.default_rng(0).integers(0, 3, (9, 5)) * np.float32([[0], *[[1.5]] * 7, [0]])

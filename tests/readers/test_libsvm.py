@@ -6,7 +6,8 @@ from sklearn.datasets import dump_svmlight_file
 
 import dmvf
 from dmvf.errors import InputError
-from dmvf.readers import containers, lines
+from dmvf.readers import containers
+from dmvf.readers.arrays import lines
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(0, 3, (40, 6)) * 0.5 * (np.arange(40) % 9 > 0)[:, None]

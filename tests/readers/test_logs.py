@@ -9,7 +9,8 @@ import pytest
 import dmvf
 from dmvf.errors import BudgetError, InputError
 from dmvf.kernels.values.numbering import Numbering
-from dmvf.readers import delimited, open_files, sorting, workspace
+from dmvf.readers import open_files, sorting, workspace
+from dmvf.readers.tables import delimited
 
 LOG = {"row_id": "item", "column_id": "user"}
 

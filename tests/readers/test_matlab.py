@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.io import savemat
 
 from dmvf.errors import BudgetError, InputError, MissingPathError
-from dmvf.readers import convert, matlab, read_views
+from dmvf.readers import convert, read_views
+from dmvf.readers.matlab import structure
 
 A = np.arange(24.0).reshape(6, 4)
 B = np.arange(18.0).reshape(6, 3) % 4
@@ -61,7 +62,7 @@ def write_hdf5(path, variables):
 @pytest.fixture(params=["classic", "7.3", "7.3 streamed"])
 def save(request, tmp_path, monkeypatch):
     if request.param == "7.3 streamed":
-        monkeypatch.setattr(matlab, "_COPIES_IN_MEMORY", float("inf"))
+        monkeypatch.setattr(structure, "_COPIES_IN_MEMORY", float("inf"))
 
     def save(**variables):
         (write_classic if request.param == "classic" else write_hdf5)(tmp_path / "views.mat", variables)

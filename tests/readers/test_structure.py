@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dmvf
 from dmvf.errors import BudgetError, DmvfError, InputError
-from dmvf.readers import delimited
+from dmvf.readers.tables import delimited
 
 COUNTS = np.random.default_rng(0).integers(0, 9, (8, 4))
 NAMES = ["Red River", "Dawn", "Moon", "Up", "Heat", "Alien", "Zoë", "Café €"]

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import dmvf
 from dmvf.errors import InputError
-from dmvf.readers import columnar, delimited
+from dmvf.readers.tables import delimited, parquet
 
 VALUES = np.array([[1.5, -20.25, 3], [4.125, 5, 6e-3], [7.5, 8.75, 900]])
 ROWS = "1.5,-20.25,3\n4.125,5,0.006\n7.5,8.75,900\n"
@@ -34,8 +34,8 @@ def convert(tmp_path):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(delimited, "_CHARACTERS_PER_BATCH", 10)
-    monkeypatch.setattr(columnar, "_FEWEST_ROWS", 1)
-    monkeypatch.setattr(columnar, "_ROWS_PER_BATCH", 2)
+    monkeypatch.setattr(parquet, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(parquet, "_ROWS_PER_BATCH", 2)
 
 
 @pytest.mark.filterwarnings("ignore:.*read as a title")

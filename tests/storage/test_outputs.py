@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 import dmvf
 from dmvf import errors
-from dmvf.storage import claims, files
+from dmvf.storage import files, locks
 from dmvf.storage.scratch import Scratch
 from tests.forms import in_blocks
 
@@ -168,7 +168,7 @@ def test_everything_is_flushed_before_it_is_named(tmp_path, monkeypatch):
 
 
 def test_one_writer_at_a_time(folder, monkeypatch):
-    monkeypatch.setattr(claims, "_BEAT_SECONDS", 0.3)
+    monkeypatch.setattr(locks, "_BEAT_SECONDS", 0.3)
     with dmvf.reserve_output(f"{folder}/x"), ThreadPoolExecutor(1) as rival:
         with pytest.raises(FileExistsError, match="Another process"):
             rival.submit(dmvf.write_matrix, X, f"{folder}/x").result()
@@ -176,7 +176,7 @@ def test_one_writer_at_a_time(folder, monkeypatch):
 
 
 def test_a_dead_writers_lease_runs_out_and_a_lost_one_commits_nothing(s3, monkeypatch):
-    monkeypatch.setattr(claims, "_BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "_BEAT_SECONDS", 0.05)
     files.write(files.beside(f"{s3}/x", "lock"), b"a dead writer")
     dmvf.write_matrix(X, f"{s3}/x")
 
@@ -184,7 +184,7 @@ def test_a_dead_writers_lease_runs_out_and_a_lost_one_commits_nothing(s3, monkey
         yield 2 * X
         files.write(files.beside(f"{s3}/x", "lock"), b"a rival")
 
-    monkeypatch.setattr(claims, "_BEAT_SECONDS", 60)
+    monkeypatch.setattr(locks, "_BEAT_SECONDS", 60)
     with pytest.raises(FileExistsError, match="Another process"):
         dmvf.write_matrix(blocks(), f"{s3}/x", overwrite=True)
     assert_array_equal(dmvf.open_matrix(f"{s3}/x"), X)

@@ -22,7 +22,7 @@ from numpy.testing import assert_array_equal
 import dmvf
 from dmvf import errors
 from dmvf.cli.jobs.fingerprints import fingerprint
-from dmvf.storage import claims, files
+from dmvf.storage import files, locks
 from dmvf.storage.scratch import Scratch
 from tests.forms import in_blocks
 from tests.servers import serving
@@ -135,7 +135,7 @@ def network_disk(request, monkeypatch):
 
     monkeypatch.setattr(fcntl, "flock", flock)
     monkeypatch.setattr(os, "fsync", fsync)
-    monkeypatch.setattr(claims, "_BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(locks, "_BEAT_SECONDS", 0.1)
 
 
 def test_a_network_disk_keeps_a_rival_out_and_lets_a_requeued_job_in(network_disk, tmp_path, monkeypatch):
@@ -157,7 +157,7 @@ def test_a_network_disk_keeps_a_rival_out_and_lets_a_requeued_job_in(network_dis
 
 
 def test_without_locks_a_living_scratch_folder_is_left_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "lock", lambda _: nullcontext(False))
+    monkeypatch.setattr(locks, "file_lock", lambda _: nullcontext(False))
     living = Scratch(tmp_path)
     folder = living.new_folder()
     Scratch(tmp_path).new_folder()

@@ -22,7 +22,7 @@ def _run(arguments: argparse.Namespace) -> Result:
     from dmvf.cli.jobs.job import load_job
     from dmvf.cli.jobs.running import RECORD, Run, require_safe_job
     from dmvf.cli.jobs.steps import Steps
-    from dmvf.storage import claims, files
+    from dmvf.storage import files, locks
 
     job = load_job(arguments.job, arguments.data, arguments.output)
     resources = {**job.resources, **options.run_settings(arguments)}
@@ -36,7 +36,7 @@ def _run(arguments: argparse.Namespace) -> Result:
         due = Run(job.folder, steps, inputs, arguments.overwrite, verbose).due()
         lines = [f"  {name}: {'due' if is_due else 'up to date'}" for name, is_due in due.items()]
         return Result({"output": job.folder, "due": due}, "\n".join([f"{arguments.job} is valid.", *lines]))
-    with claims.claim(files.locate(f"{job.folder}/job")):  # Keeps a second run out.
+    with locks.lock(files.locate(f"{job.folder}/job")):  # Keeps a second run out.
         run = Run(job.folder, steps, inputs, arguments.overwrite, verbose)
         with options.cluster_of(arguments) if any(run.due().values()) else nullcontext():
             done = run.run()

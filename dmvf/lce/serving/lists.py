@@ -10,7 +10,7 @@ import numpy as np
 
 from dmvf.engine.engine import Rows, as_dask
 from dmvf.lce.serving.naming import name_rows
-from dmvf.storage.batches import Axis, Batch, pair_batches
+from dmvf.storage.batches import Axis, NamedColumns, pair_batches
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Lists:
     indices: Rows  # the entries' rows, or −1 in an empty place
     scores: Rows
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[NamedColumns]:
         return pair_batches(self.owner, self.entry, self.scores, self.indices)
 
     def in_memory(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""One writer at a time for each output, with no claim outliving its process."""
+"""One writer at a time for each output, with no lock outliving its process."""
 
 import json
 import os
@@ -20,8 +20,8 @@ _held: dict[tuple[str, int], "_Lease"] = {}
 
 
 @contextmanager
-def claim(url: str) -> Iterator[None]:
-    """Hold the sole right to write `url`. The thread that has it may claim it again."""
+def lock(url: str) -> Iterator[None]:
+    """Hold the sole right to write `url`. The thread that has it may lock it again."""
     key = (url, threading.get_ident())
     if key in _held:
         yield
@@ -30,7 +30,7 @@ def claim(url: str) -> Iterator[None]:
         if not files.is_local(url):
             remote.require_right_to_remove(files.beside(url, "probe"))
         files.make_folder(os.path.dirname(url))
-        has_lock = files.is_local(url) and stack.enter_context(lock(url))
+        has_lock = files.is_local(url) and stack.enter_context(file_lock(url))
         _held[key] = stack.enter_context(_Lease(url, has_lock))
         try:
             yield
@@ -39,14 +39,14 @@ def claim(url: str) -> Iterator[None]:
 
 
 def confirm(url: str) -> None:
-    """Before a commit, check that the claim was not taken over while this process was suspended."""
+    """Before a commit, check that the lock was not taken over while this process was suspended."""
     if not _held[url, threading.get_ident()].is_mine():
         raise _taken(url)
 
 
 @contextmanager
-def lock(url: str) -> Iterator[bool]:
-    """Lock a local path until the block ends or the process dies. Yield False if its file system has no locks."""
+def file_lock(url: str) -> Iterator[bool]:
+    """Hold the file system's lock until the block ends or the process dies. Yield False if it has no locks."""
     path = files.beside(url, "lock")
     held = filelock.FileLock(path, blocking=False, thread_local=False, fallback_to_soft=False)
     with files.writing(url):
@@ -70,7 +70,7 @@ def lock(url: str) -> Iterator[bool]:
 class _Lease:
     """A file that its owner keeps rewriting. A rival watches it for change, so no clocks need to agree.
 
-    Object stores have no locks, and those of a shared disk may be lacking, or hold within one host only.
+    Object stores have no file locks, and those of a shared disk may be lacking, or hold within one host only.
     """
 
     def __init__(self, url: str, has_lock: bool) -> None:
@@ -109,7 +109,7 @@ class _Lease:
             return str(self._owner["token"]).encode() in (self._read() or b"")
 
     def _had_my_lock(self, seen: bytes) -> bool:
-        """Tell whether a lease's owner held the lock that this process has now, and so has died."""
+        """Tell whether a lease's owner held the file lock that this process has now, and so has died."""
         with suppress(ValueError, KeyError, TypeError):
             other = json.loads(seen)
             return bool(self._owner["has_lock"] and other["has_lock"] and other["host"] == self._owner["host"])

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from dmvf.errors import InputError, listed
-from dmvf.readers import market
-from dmvf.readers.lines import batches_of_lines
-from dmvf.readers.nodes import Node
-from dmvf.readers.options import Reading
-from dmvf.readers.selecting import as_labels, as_text, require_names, store_names, with_names
+from dmvf.readers.arrays import market
+from dmvf.readers.arrays.lines import batches_of_lines
+from dmvf.readers.arrays.nodes import Node
+from dmvf.readers.arrays.selecting import as_labels, as_text, require_names, store_names, with_names
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import open_text
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace

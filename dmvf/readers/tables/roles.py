@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from dmvf.errors import InputError, listed
-from dmvf.readers.cells import DATE, is_list, is_number, is_text
-from dmvf.readers.tables import Table
+from dmvf.readers.tables.cell_values import DATE, is_list, is_number, is_text
+from dmvf.readers.tables.table import Table
 from dmvf.storage.identifying import Columns, Found, indexes_of, probed
 from dmvf.storage.looks import MISSING, holds_numbers, holds_whole_numbers, is_nameless, looks_like_id
 
@@ -55,7 +55,7 @@ class WideRoles:
     blank: list[str]
 
 
-def column_of(feature: str) -> str:
+def source_column(feature: str) -> str:
     return feature.partition(WORD)[0].partition(CATEGORY)[0]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence, Set
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.readers.cells import DATE
+from dmvf.readers.tables.cell_values import DATE
 from dmvf.storage.looks import (
     MISSING,
     holds_numbers,

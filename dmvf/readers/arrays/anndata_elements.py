@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.readers.nodes import Node
-from dmvf.readers.selecting import as_text, store_names
+from dmvf.readers.arrays.nodes import Node
+from dmvf.readers.arrays.selecting import as_text, store_names
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.collections import is_dask

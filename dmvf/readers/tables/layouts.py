@@ -14,10 +14,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from dmvf.errors import InputError
-from dmvf.readers.headers import PROBED_COLUMNS, has_header
-from dmvf.readers.options import Reading
-from dmvf.readers.records import Record, parse_records, ragged
-from dmvf.readers.titles import find_start, is_title, require_titles
+from dmvf.readers.reading import Reading
+from dmvf.readers.tables.headers import PROBED_COLUMNS, has_header
+from dmvf.readers.tables.records import Record, parse_records, ragged
+from dmvf.readers.tables.titles import find_start, is_title, require_titles
 from dmvf.storage.looks import holds_numbers, is_nameless, looks_like_id, looks_like_number
 from dmvf.storage.spelling import without_guard
 

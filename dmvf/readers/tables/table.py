@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from dmvf.errors import InputError, listed
-from dmvf.readers.cells import Batch
-from dmvf.readers.columnar import ParquetPart
-from dmvf.readers.delimited import TextPart
-from dmvf.readers.folders import list_parts
-from dmvf.readers.layouts import Expected
-from dmvf.readers.options import Reading
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import compression_of, decoding, open_bytes, suffix_of
-from dmvf.readers.transcribing import WORKBOOK_SUFFIXES, transcribe_object, transcribe_sheet
+from dmvf.readers.tables.cell_values import Batch
+from dmvf.readers.tables.delimited import TextPart
+from dmvf.readers.tables.folders import list_parts
+from dmvf.readers.tables.layouts import Expected
+from dmvf.readers.tables.parquet import ParquetPart
+from dmvf.readers.tables.transcribing import WORKBOOK_SUFFIXES, transcribe_object, transcribe_sheet
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files
 from dmvf.storage.frames import column_names, is_frame

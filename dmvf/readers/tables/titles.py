@@ -3,7 +3,7 @@
 import re
 
 from dmvf.errors import InputError
-from dmvf.readers.records import Record, ragged
+from dmvf.readers.tables.records import Record, ragged
 from dmvf.storage.looks import looks_like_number
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dmvf.errors import InputError
-from dmvf.readers.tables import Table
+from dmvf.readers.tables.table import Table
 from dmvf.readers.workspace import Workspace
 
 # Rounded cells miss their total by less than this share of the smaller ones.

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from dmvf.errors import InputError
-from dmvf.readers.mattags import measure_variables
+from dmvf.readers.matlab.tags import measure_variables
 from dmvf.readers.views import require_plausible
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.foreign import Hdf5Array, open_hdf5

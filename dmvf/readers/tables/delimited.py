@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dmvf.errors import InputError
-from dmvf.readers.cells import Batch, Grid
-from dmvf.readers.layouts import Expected, find_layout
-from dmvf.readers.options import Reading
-from dmvf.readers.records import UNIT_SEPARATOR, parse_records, ragged, refuse_swallowed_rows
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import find_encoding, open_text
+from dmvf.readers.tables.cell_values import Batch, Grid
+from dmvf.readers.tables.layouts import Expected, find_layout
+from dmvf.readers.tables.records import UNIT_SEPARATOR, parse_records, ragged, refuse_swallowed_rows
 from dmvf.storage.identifying import HEAD_ROWS
 from dmvf.storage.looks import is_nameless, looks_like_number
 

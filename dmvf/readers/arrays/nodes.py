@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.readers.arrays import compressed_view
-from dmvf.readers.selecting import as_text
+from dmvf.readers.arrays.numpy_files import compressed_view
+from dmvf.readers.arrays.selecting import as_text
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.foreign import foreign_array, open_zarr

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.readers.matfile import read_variables
-from dmvf.readers.options import Reading
-from dmvf.readers.selecting import is_one_hot, repeated_labels, whole_if_possible
+from dmvf.readers.label_forms import is_one_hot, repeated_labels, whole_if_possible
+from dmvf.readers.matlab.variables import read_variables
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import in_natural_order, plain_file
 from dmvf.readers.views import View, require_plausible
 from dmvf.readers.workspace import Workspace

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from dmvf.errors import InputError
-from dmvf.readers import totals
-from dmvf.readers.cells import Batch
-from dmvf.readers.features import Features
 from dmvf.readers.identifiers import first_repeat, respelled, store_column
-from dmvf.readers.roles import Vocabulary, WideRoles, note_reading
-from dmvf.readers.tables import Table
+from dmvf.readers.tables import totals
+from dmvf.readers.tables.cell_values import Batch
+from dmvf.readers.tables.featurizing import Features
+from dmvf.readers.tables.roles import Vocabulary, WideRoles, note_reading
+from dmvf.readers.tables.table import Table
 from dmvf.readers.views import EmptyRows, View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.ids import Ids

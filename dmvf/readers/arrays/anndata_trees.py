@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError, suggest
-from dmvf.readers.elements import column_of, columns_of, index_of, member, members_of, view_of
-from dmvf.readers.nodes import Node
-from dmvf.readers.options import Reading
-from dmvf.readers.selecting import as_labels, with_names
+from dmvf.readers.arrays.anndata_elements import column_of, columns_of, index_of, member, members_of, view_of
+from dmvf.readers.arrays.nodes import Node
+from dmvf.readers.arrays.selecting import as_labels, with_names
+from dmvf.readers.reading import Reading
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.annotated import are_default_names, is_annotated

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from dmvf.errors import InputError
-from dmvf.readers.cells import Batch
-from dmvf.readers.options import Reading
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import compression_of, decoding, open_bytes
+from dmvf.readers.tables.cell_values import Batch
 from dmvf.storage import files
 from dmvf.storage.identifying import HEAD_ROWS
 from dmvf.storage.looks import NAMELESS_INDEX

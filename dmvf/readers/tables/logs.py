@@ -13,10 +13,10 @@ from dmvf.engine.passes import run_here
 from dmvf.errors import InputError
 from dmvf.kernels.values.numbering import Numbering
 from dmvf.readers.identifiers import as_integers, respelled, store_column, typed
-from dmvf.readers.roles import LogRoles, note_reading
 from dmvf.readers.sorting import Part
-from dmvf.readers.tables import Table
-from dmvf.readers.totals import without_totals
+from dmvf.readers.tables.roles import LogRoles, note_reading
+from dmvf.readers.tables.table import Table
+from dmvf.readers.tables.totals import without_totals
 from dmvf.readers.views import Entries, View
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.ids import Ids

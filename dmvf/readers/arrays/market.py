@@ -13,9 +13,9 @@ import numpy as np
 
 from dmvf.errors import InputError, suggest
 from dmvf.kernels.blocks import slices
-from dmvf.readers.arrays import RawArray, dense_view, first_outside
-from dmvf.readers.lines import batches_of_lines, parse_lines
-from dmvf.readers.options import Reading
+from dmvf.readers.arrays.lines import batches_of_lines, parse_lines
+from dmvf.readers.arrays.numpy_files import RawArray, dense_view, first_outside
+from dmvf.readers.reading import Reading
 from dmvf.readers.sorting import Part
 from dmvf.readers.streams import open_text
 from dmvf.readers.views import View, require_plausible, sorted_view

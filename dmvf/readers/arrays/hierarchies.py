@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from dmvf.errors import InputError
-from dmvf.readers.annotated import holds_annotated, read_annotated
-from dmvf.readers.nodes import Node
-from dmvf.readers.options import Reading
-from dmvf.readers.selecting import read_arrays, require_names, with_names
-from dmvf.readers.single_cell import holds_loom, read_loom, read_tenx_groups, tenx_groups
+from dmvf.readers.arrays.anndata_trees import holds_annotated, read_annotated
+from dmvf.readers.arrays.nodes import Node
+from dmvf.readers.arrays.selecting import read_arrays, require_names, with_names
+from dmvf.readers.arrays.single_cell import holds_loom, read_loom, read_tenx_groups, tenx_groups
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import plain_file
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace

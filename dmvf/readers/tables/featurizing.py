@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from dmvf.errors import InputError, listed
-from dmvf.readers.cells import Batch, is_list
-from dmvf.readers.roles import PLACE, WORD, Vocabulary, WideRoles, column_of
-from dmvf.readers.tables import Table
+from dmvf.readers.tables.cell_values import Batch, is_list
+from dmvf.readers.tables.roles import PLACE, WORD, Vocabulary, WideRoles, source_column
+from dmvf.readers.tables.table import Table
 from dmvf.readers.workspace import Workspace
 
 # Measured: the memory for each column of a text or Parquet file, and for each word beside the copies of its letters.
@@ -93,7 +93,7 @@ class Features:
     def _require_columns(self, fitted: Vocabulary) -> None:
         numbers, prefixes = set(self._numbers), tuple(name + mark for name, mark in self._roles.words.items())
         absent = (name for name in fitted.names if name not in numbers and not name.startswith(prefixes))
-        if columns := dict.fromkeys(map(column_of, absent)):
+        if columns := dict.fromkeys(map(source_column, absent)):
             raise InputError(f"{self._table.url} lacks the columns {listed(columns)}, which the fit had. Add them.")
         extra = [name for name in self._numbers if not fitted.has(name)]
         if extra := extra + [name for name, mark in self._roles.words.items() if not fitted.has(name, mark)]:

@@ -12,8 +12,8 @@ import numpy as np
 
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
-from dmvf.readers.options import Reading
-from dmvf.readers.selecting import read_arrays
+from dmvf.readers.arrays.selecting import read_arrays
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import copy_to_file, plain_file
 from dmvf.readers.views import View, require_plausible, sorted_view
 from dmvf.readers.workspace import Workspace

@@ -11,10 +11,10 @@ import numpy as np
 
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
-from dmvf.readers.arrays import RawArray
-from dmvf.readers.lines import batches_of_lines, parse_lines
-from dmvf.readers.options import Reading
-from dmvf.readers.selecting import whole_if_possible
+from dmvf.readers.arrays.lines import batches_of_lines, parse_lines
+from dmvf.readers.arrays.numpy_files import RawArray
+from dmvf.readers.label_forms import whole_if_possible
+from dmvf.readers.reading import Reading
 from dmvf.readers.streams import open_text
 from dmvf.readers.views import View, require_plausible
 from dmvf.readers.workspace import Workspace

@@ -1,0 +1,1 @@
+"""Text files, Parquet, workbooks and data frames: wide tables and logs."""
