@@ -19,7 +19,7 @@ from dmvf.kernels.blocks import Block, Csr, cast, slices, stack, take
 from dmvf.kernels.search.largest import Arrays, keep_largest
 from dmvf.kernels.search.postings import search_postings
 from dmvf.kernels.values.grouping import by_group, sort_by_group
-from dmvf.search.cells import nearest_centres, place_centres
+from dmvf.search.spherical_kmeans import nearest_centres, place_centres
 from dmvf.search.top_k import (
     Candidates,
     Queries,

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from dmvf.base.lloyd import lloyd
 from dmvf.deepmvc.centres import Centres, ClusterSums, Scales
 from dmvf.deepmvc.init.pca import normalize, project
 from dmvf.engine.engine import Engine, Rows
@@ -51,18 +52,18 @@ def kmeans(
     return best
 
 
-def lloyd(blocks: Sequence[Block], centres: list[np.ndarray], weights: np.ndarray, max_steps: int) -> Clustering:
+def settle(blocks: Sequence[Block], centres: list[np.ndarray], weights: np.ndarray, max_steps: int) -> Clustering:
     """Move the centres to a local optimum, on rows in memory."""
-    inertia, by_view = math.inf, np.tile(weights.astype(blocks[0].dtype), (len(blocks), 1))
-    for _ in range(max_steps):
-        sums = ClusterSums.zeros(len(centres[0]), [block.shape[1] for block in blocks])
-        labels = _assign(
-            blocks, range(len(blocks)), Centres(centres, blocks[0].dtype), np.ones_like(by_view), by_view, sums
-        )
-        centres, previous, inertia = _move(centres, sums), inertia, sums.losses.sum()
-        if inertia >= previous * (1 - _SAMPLE_TOLERANCE):
-            break
-    return Clustering(labels, inertia)
+    dtype, widths = blocks[0].dtype, [block.shape[1] for block in blocks]
+    by_view = np.tile(weights.astype(dtype), (len(blocks), 1))
+    present, views = np.ones_like(by_view), range(len(blocks))
+
+    def assign(centres: list[np.ndarray]) -> tuple[np.ndarray, ClusterSums]:
+        sums = ClusterSums.zeros(len(centres[0]), widths)
+        return _assign(blocks, views, Centres(centres, dtype), present, by_view, sums), sums
+
+    _, members = lloyd(centres, assign, _move, max_steps, _inertia, _SAMPLE_TOLERANCE)
+    return Clustering(members[0], _inertia(members))
 
 
 def means_and_sizes(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> tuple[np.ndarray, np.ndarray]:
@@ -86,16 +87,15 @@ def refine(
     `present[i, v]` is 1 if row i has view v, and 0 otherwise. Returns the labels, of shape (rows, groups), and
     the sums of the clusters that they make.
     """
-    inertia = math.inf
-    for _ in range(max_passes):
+
+    def assign(centres: list[np.ndarray]) -> tuple[Rows, ClusterSums]:
         prepared = [Centres([centres[v] for v in g], views.dtype, scales=[scales[v] for v in g]) for g in groups]
         labels = engine.new_rows((len(groups),), np.int32)
         zero = partial(ClusterSums.zeros, len(centres[0]), views.widths)
         sums = engine.map_reduce(partial(_assign_block, views, present, groups, prepared, labels), zero)
-        if sums.losses.sum() >= inertia * (1 - _PASS_TOLERANCE):
-            break
-        centres, inertia = _move(centres, sums), sums.losses.sum()
-    return labels, sums
+        return labels, sums
+
+    return lloyd(centres, assign, _move, max_passes, _inertia, _PASS_TOLERANCE)[1]
 
 
 def _assign(
@@ -134,8 +134,13 @@ def _assign_block(
     labels[rows] = np.stack(found, axis=1)
 
 
-def _move(centres: Sequence[np.ndarray], sums: ClusterSums) -> list[np.ndarray]:
+def _inertia(members: tuple[object, ClusterSums]) -> float:
+    return members[1].losses.sum()
+
+
+def _move(centres: list[np.ndarray], members: tuple[object, ClusterSums]) -> list[np.ndarray]:
     """Move each centre to its cluster's mean. An empty cluster's stays."""
+    _, sums = members
     means = sums.means()
     for old, new, totals in zip(centres, means, sums.totals, strict=True):
         new[totals == 0] = old[totals == 0]
@@ -151,7 +156,7 @@ def _run(
     random: np.random.Generator,
 ) -> Clustering:
     seeds = spread_seeds(points, weights, random.random((n_clusters, 2 + int(math.log(n_clusters)))), _TIE)
-    return lloyd(blocks, [to_dense(take(block, seeds)) for block in blocks], weights, max_steps)
+    return settle(blocks, [to_dense(take(block, seeds)) for block in blocks], weights, max_steps)
 
 
 def _sketch(blocks: Sequence[Block], random: np.random.Generator) -> np.ndarray:

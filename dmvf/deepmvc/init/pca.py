@@ -23,7 +23,7 @@ _NEGLIGIBLE = 1e-6
 
 
 @dataclass(frozen=True)
-class Components:
+class Projection:
     """Lengths are in multiples of `unit`, so that float32 holds them whatever the data's range."""
 
     scores: np.ndarray  # (rows, components), the largest first; fewer than asked if the rank is lower
@@ -32,7 +32,7 @@ class Components:
     unit: float
 
 
-def principal_components(block: Block, rank: int, random: np.random.Generator) -> Components:
+def principal_components(block: Block, rank: int, random: np.random.Generator) -> Projection:
     if isinstance(block, Csr):
         block = _keep_most_used(block, MAX_AXIS_VALUES // (rank + _EXTRA_RANK))
     rows, lengths, unit = normalize(block)
@@ -42,7 +42,7 @@ def principal_components(block: Block, rank: int, random: np.random.Generator) -
     along = project(rows, np.column_stack([axes, mean]))
     scores = along[:, :-1] - mean @ axes
     leftovers = lengths**2 - 2 * along[:, -1] + mean @ mean - squared_lengths(scores)
-    return Components(scores, np.maximum(leftovers, 0), weights, unit)
+    return Projection(scores, np.maximum(leftovers, 0), weights, unit)
 
 
 def normalize(block: Block) -> tuple[Block, np.ndarray, float]:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from dmvf.deepmvc.init.kmeans import kmeans, lloyd, means_and_sizes
+from dmvf.deepmvc.init.kmeans import kmeans, means_and_sizes, settle
 from dmvf.deepmvc.init.pca import squared_distances, squared_lengths
 from dmvf.deepmvc.init.sketch import Sketch
 from dmvf.engine.passes import run_here
@@ -86,9 +86,8 @@ def _merge(sketch: Sketch, points: np.ndarray, n_clusters: int) -> np.ndarray | 
     if merged.max() < n_clusters:
         return None
     members = np.eye(n_clusters)[merged - 1].T * sizes
-    return lloyd(
-        [points], [members @ centres / members.sum(axis=1, keepdims=True)], np.ones(len(points)), _STEPS
-    ).labels
+    means = members @ centres / members.sum(axis=1, keepdims=True)
+    return settle([points], [means], np.ones(len(points)), _STEPS).labels
 
 
 def _is_separated(points: np.ndarray, labels: np.ndarray, centres: np.ndarray, sizes: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from dmvf.deepmvc.centres import Scales
 from dmvf.deepmvc.dataset import Dataset, Sample
 from dmvf.deepmvc.init.kmeans import kmeans
-from dmvf.deepmvc.init.pca import Components, principal_components, squared_lengths, unit_rows
+from dmvf.deepmvc.init.pca import Projection, principal_components, squared_lengths, unit_rows
 from dmvf.deepmvc.init.spectral import nearest_points, spectral_embedding
 from dmvf.deepmvc.inputs import present_rows
 from dmvf.engine.passes import run_here
@@ -113,7 +113,7 @@ class Sketch:
     def _run_large(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         return run_here(jobs, min(self.n_threads, LARGE_JOBS))
 
-    def _find_components(self, sample: Sample, view: int, rank: int) -> Components:
+    def _find_components(self, sample: Sample, view: int, rank: int) -> Projection:
         rows = present_rows(sample.filled(view, self.scales[view]), sample.present[:, view])
         return principal_components(rows, rank, self.random())
 
@@ -132,7 +132,7 @@ class Sketch:
         evened = [unit_rows(scores / np.sqrt(np.linalg.norm(inner, axis=0))) for scores, inner in views]
         return self._combine(evened, self._weights).scores
 
-    def _combine(self, views: list[np.ndarray], weights: np.ndarray) -> Components:
+    def _combine(self, views: list[np.ndarray], weights: np.ndarray) -> Projection:
         """Return components with at least one column."""
         nothing = np.zeros((self.n_rows, 1), np.float32)
         joined = np.hstack([view * weight for view, weight in zip(views, weights.tolist(), strict=True)] or [nothing])
