@@ -9,8 +9,9 @@ from dmvf.base.progress import Progress
 from dmvf.deepmvc.centres import own_and_rival
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.init.kmeans import means_and_sizes
-from dmvf.deepmvc.init.pca import squared_distances, unit_rows
+from dmvf.deepmvc.init.pca import squared_distances
 from dmvf.deepmvc.init.starts import propose, sketch_sample
+from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.blocks import padded_copy
 
 

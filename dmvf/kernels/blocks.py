@@ -89,12 +89,23 @@ def stack(blocks: Sequence[Block]) -> Block:
     )
 
 
+def count_in_rows(block: Block) -> np.ndarray:
+    """Count each row's non-zeros."""
+    if isinstance(block, Csr):
+        return np.diff(block.indptr if block.data.all() else offsets_of(block.data != 0)[block.indptr])
+    return np.count_nonzero(block, axis=1)
+
+
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def slices(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def indices_in(rows: slice) -> np.ndarray:
+    return np.arange(rows.start, rows.stop)
 
 
 def aligned_empty(n_bytes: int, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:

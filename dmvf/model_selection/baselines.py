@@ -13,7 +13,8 @@ from dmvf.kernels.blocks import Block, Csr, cast, padded_copy, padded_zeros, sli
 from dmvf.lce.serving import profiles
 from dmvf.lce.serving.blending import profile_vectors
 from dmvf.model_selection.holdout import STREAMING, Holdout, Ranker
-from dmvf.search.top_k import all_scores, join_dense, join_sparse
+from dmvf.preprocess.joining import join_dense, join_sparse
+from dmvf.search.scores import all_scores
 from dmvf.storage.matrices import to_scipy
 
 RIDGE_PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)

@@ -13,7 +13,7 @@ from dmvf.engine.gathering import gather
 from dmvf.engine.plan import Needs
 from dmvf.engine.views import Views
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import Block, Csr, cast, slices, take
+from dmvf.kernels.blocks import Block, Csr, cast, indices_in, slices, take
 from dmvf.kernels.values.hashing import fingerprint
 from dmvf.lce.graph import require_symmetric
 from dmvf.lce.inputs import Inputs
@@ -21,7 +21,8 @@ from dmvf.model_selection.splitting import PARTS
 from dmvf.preprocess.survey import survey
 from dmvf.preprocess.tfidf import idf_of, weightings_of
 from dmvf.preprocess.weighting import Weighting, add_nonzero_counts
-from dmvf.search.top_k import TILE_BYTES, TopK, indices_in
+from dmvf.search.scores import TILE_BYTES
+from dmvf.search.top_k import TopK
 from dmvf.storage.matrices import Matrix, from_scipy, to_scipy
 
 STREAMING = Needs(row_bytes=16, sample_bytes=16, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=16, weighted=True)

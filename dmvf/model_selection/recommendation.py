@@ -25,7 +25,7 @@ from dmvf.model_selection import baselines
 from dmvf.model_selection.holdout import Holdout, Ranker, measuring_needs
 from dmvf.model_selection.splitting import label_items
 from dmvf.search import neighbors
-from dmvf.search.top_k import all_scores
+from dmvf.search.scores import all_scores
 from dmvf.storage import files, locks
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.matrices import Matrix

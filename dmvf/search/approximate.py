@@ -15,21 +15,15 @@ import numpy as np
 from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.shuffle import Inbox, Message, Shuffle, pack, unpack
 from dmvf.engine.views import Views
-from dmvf.kernels.blocks import Block, Csr, cast, slices, stack, take
+from dmvf.kernels.algebra.lengths import unit_rows
+from dmvf.kernels.blocks import Block, Csr, cast, count_in_rows, indices_in, slices, stack, take
 from dmvf.kernels.search.largest import Arrays, keep_largest
 from dmvf.kernels.search.postings import search_postings
 from dmvf.kernels.values.grouping import by_group, sort_by_group
+from dmvf.preprocess.joining import join_dense, join_sparse
+from dmvf.search.scores import Candidates, Queries
 from dmvf.search.spherical_kmeans import nearest_centres, place_centres
-from dmvf.search.top_k import (
-    Candidates,
-    Queries,
-    TopK,
-    count_in_rows,
-    indices_in,
-    join_dense,
-    join_sparse,
-    unit_rows,
-)
+from dmvf.search.top_k import TopK
 
 # Given rows' indices, and the scores and indices of their neighbours, makes the messages for the next step.
 Report = Callable[[Arrays], Iterable[Message]]

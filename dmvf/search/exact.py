@@ -1,15 +1,17 @@
 """Exact nearest rows by cosine. Each pair of rows is compared once, for the lists of both."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from dmvf.engine.engine import Engine
 from dmvf.engine.views import Views
-from dmvf.kernels.blocks import Csr, slices
-from dmvf.search.top_k import Queries, TopK, indices_in, join_dense, join_sparse, score_tiles
+from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
+from dmvf.kernels.blocks import Csr, indices_in, slices
+from dmvf.preprocess.joining import join_dense, join_sparse
+from dmvf.search.scores import Queries, score_tiles
+from dmvf.search.top_k import TopK
 
 # Rows are paired in pieces. Within a piece each pair is compared twice, so there should be several.
 _PIECES, _LEAST_PIECE_ROWS = 12, 1024
@@ -56,12 +58,7 @@ def _unit_vectors(views: Views, rows: slice) -> Queries:
     """Join the dense views and the sparse ones, and give each whole row length 1."""
     blocks, n_rows = views.read(rows), rows.stop - rows.start
     dense = join_dense([np.zeros((n_rows, 0), views.dtype), *(b for b in blocks if not isinstance(b, Csr))])
-    sparse = join_sparse(parts) if (parts := [b for b in blocks if isinstance(b, Csr)]) else None
-    squares = np.einsum("ij,ij->i", dense, dense, dtype=float)
-    if sparse is not None:
-        owners = sparse.entry_rows()
-        squares += np.bincount(owners, sparse.data**2, n_rows)
-    lengths = np.sqrt(np.where(squares > 0, squares, 1)).astype(views.dtype)
-    if sparse is not None:
-        sparse = replace(sparse, data=sparse.data / lengths[owners])
-    return Queries(dense / lengths[:, None], sparse)
+    if not (parts := [block for block in blocks if isinstance(block, Csr)]):
+        return Queries(unit_rows(dense))
+    sparse = join_sparse(parts)
+    return Queries(unit_rows(dense, squared_lengths(sparse)), unit_rows(sparse, squared_lengths(dense)))

@@ -21,7 +21,8 @@ from dmvf.kernels.values.grouping import by_group
 from dmvf.preprocess.survey import survey
 from dmvf.preprocess.tfidf import learn_idf, weigh
 from dmvf.search import approximate, exact
-from dmvf.search.top_k import TILE_BYTES, TopK
+from dmvf.search.scores import TILE_BYTES
+from dmvf.search.top_k import TopK
 from dmvf.storage.files import Location
 from dmvf.storage.ids import row_ids_of
 from dmvf.storage.matrices import MAX_COLUMNS, Matrix

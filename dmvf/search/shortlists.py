@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmvf.search.top_k import Candidates, Queries, TopK
+from dmvf.kernels.algebra.lengths import squared_lengths
+from dmvf.kernels.blocks import slices
+from dmvf.search.scores import Candidates, Queries
+from dmvf.search.top_k import TopK
 
 # Shortlists hold these shares of the candidates. That is also what they cost in memory, and in time if they fail.
 SHARES = (1 / 256, 1 / 12)
 _FEWEST = 256
 _ROUNDING = 1.001
+_PART_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ def make_shortlists(candidates: Candidates) -> list[Shortlist]:
     sizes = [size for share in SHARES if (size := int(share * len(candidates.dense))) >= _FEWEST]
     if not sizes:
         return []
-    lengths = candidates.lengths()
+    lengths = _candidate_lengths(candidates)
     order, shortlists = np.argsort(-lengths[0]), []
     for size in sizes:
         indices, reach = np.sort(order[:size]), lengths.take(order[size:], axis=1).max(axis=1)
@@ -41,7 +45,22 @@ def find_best(queries: Queries, candidates: Candidates, shortlists: Sequence[Sho
     for shortlist in shortlists:
         if len(rows) and n < len(shortlist.indices):
             best.search(queries, shortlist.candidates, shortlist.indices, rows)
-            unsure = np.flatnonzero(best.scores[rows, -1] <= _ROUNDING * shortlist.reach @ queries.lengths())
+            unsure = np.flatnonzero(best.scores[rows, -1] <= _ROUNDING * shortlist.reach @ _query_lengths(queries))
             queries, rows = queries.take(unsure), rows[unsure]
             best.scores[rows], best.indices[rows] = -np.inf, -1
     return best.search(queries, candidates, rows=rows) if len(rows) else best
+
+
+def _query_lengths(queries: Queries) -> np.ndarray:
+    """Return those of the dense parts, above those of the sparse parts."""
+    sparse = np.zeros(len(queries.dense)) if queries.sparse is None else squared_lengths(queries.sparse)
+    return np.sqrt([squared_lengths(queries.dense), sparse])
+
+
+def _candidate_lengths(candidates: Candidates) -> np.ndarray:
+    """The sparse parts are columns of the postings, which are too large to transpose."""
+    sparse = np.zeros(len(candidates.dense))
+    if (postings := candidates.postings) is not None:
+        for part in slices(len(postings.data), max(_PART_VALUES, len(sparse))):
+            sparse += np.bincount(postings.indices[part], np.square(postings.data[part], dtype=float), len(sparse))
+    return np.sqrt([squared_lengths(candidates.dense), sparse])

@@ -4,10 +4,12 @@ import numpy as np
 
 from dmvf.base.lloyd import lloyd
 from dmvf.kernels.algebra.graphs import sum_by_target
+from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.algebra.sparse import transpose
 from dmvf.kernels.blocks import Block, Csr, take
 from dmvf.kernels.search.largest import largest_of_sums
-from dmvf.search.top_k import Candidates, Queries, TopK, unit_rows
+from dmvf.search.scores import Candidates, Queries
+from dmvf.search.top_k import TopK
 
 # A sparse centre keeps its largest values, so that few centres share a feature and finding the nearest is quick.
 _CENTRE_VALUES = 512

@@ -18,7 +18,8 @@ from dmvf.datasets import make_items
 from dmvf.errors import InputError
 from dmvf.lce.serving import service as serving
 from dmvf.search import shortlists
-from dmvf.search import top_k as ranking
+from dmvf.search.scores import Candidates, Queries, score_tiles
+from dmvf.search.top_k import TopK
 from dmvf.storage.matrices import from_scipy
 
 CONTENT, INTERACTIONS = make_items(120, 400, 50, 4, words_per_item=10, users_per_item=4)
@@ -44,8 +45,8 @@ def named(tmp_path_factory):
 @pytest.fixture(params=["whole", "in pieces"])
 def any_pieces(request, monkeypatch):
     if request.param == "in pieces":
-        monkeypatch.setattr(ranking, "_TILE_ROWS", 5)
-        monkeypatch.setattr(ranking, "_TILE_VALUES", 35)
+        monkeypatch.setattr("dmvf.search.scores._TILE_ROWS", 5)
+        monkeypatch.setattr("dmvf.search.scores._TILE_VALUES", 35)
         monkeypatch.setattr(serving, "_VALUES_PER_PASS", 600)
     with dask.config.set({"dmvf.block-rows": 13, "dmvf.in-memory": False} if request.param == "in pieces" else {}):
         yield
@@ -63,7 +64,7 @@ def assert_best(found, scores, n):
 )
 def test_lists_are_a_stable_sort_however_they_are_split(n_rows, n_columns, n, n_pieces, by_columns, seed):
     scores = np.random.default_rng(seed).integers(-5, 5, (n_rows, n_columns)).astype(float)
-    left, right = (ranking.TopK(n_rows, min(n, n_columns), float) for _ in range(2))
+    left, right = (TopK(n_rows, min(n, n_columns), float) for _ in range(2))
     rows, numbers = np.arange(n_rows), np.random.default_rng(seed).permutation(n_columns)
     for index, some in enumerate(map(np.sort, np.array_split(numbers, min(n_pieces, n_columns)))):
         best = left if index % 3 == 2 else right
@@ -77,7 +78,7 @@ def test_tiles_of_vectors_that_are_mostly_zeros(dtype):
     random = np.random.default_rng(0)
     queries, candidates = (random.normal(-1, 1, (n_rows, 30)).clip(0).astype(dtype) for n_rows in (1100, 300))
     found = np.full((1100, 300), np.nan)
-    for rows, columns, scores in ranking.score_tiles(ranking.Queries(queries), ranking.Candidates(candidates)):
+    for rows, columns, scores in score_tiles(Queries(queries), Candidates(candidates)):
         found[rows, columns] = scores
     assert_allclose(found, queries @ candidates.T, atol=1e-5)
 
@@ -92,11 +93,9 @@ def test_shortlists_change_no_list(with_sparse, monkeypatch):
         scipy.sparse.random_array(shape, density=0.1, rng=random).tocsr() for shape in [(200, 9), (9, 3000)]
     )
     words, profiles = 30 * with_sparse * words, profiles
-    queries, candidates = ranking.Queries(items, from_scipy(words)), ranking.Candidates(users, from_scipy(profiles))
-    searched, search = [], ranking.TopK.search
-    monkeypatch.setattr(
-        ranking.TopK, "search", lambda s, q, *a, **k: searched.append(len(q.dense)) or search(s, q, *a, **k)
-    )
+    queries, candidates = Queries(items, from_scipy(words)), Candidates(users, from_scipy(profiles))
+    searched, search = [], TopK.search
+    monkeypatch.setattr(TopK, "search", lambda s, q, *a, **k: searched.append(len(q.dense)) or search(s, q, *a, **k))
     best = shortlists.find_best(queries, candidates, shortlists.make_shortlists(candidates), 2)
     assert_array_equal(best.indices, np.argsort(-(items @ users.T + words @ profiles), axis=1, kind="stable")[:, :2])
     assert searched[0] > searched[1] > searched[2]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.linalg
 
+from dmvf.kernels.algebra.lengths import squared_lengths
 from dmvf.kernels.algebra.products import add_transposed_product, product
 from dmvf.kernels.blocks import Block, Csr, offsets_of, padded_copy, padded_empty, padded_zeros
 from dmvf.kernels.clustering.points import centre_and_scale, distances_from
@@ -74,23 +75,11 @@ def project(block: Block, axes: np.ndarray) -> np.ndarray:
     return out[:, : axes.shape[1]]
 
 
-def squared_lengths(block: Block) -> np.ndarray:
-    if isinstance(block, Csr):
-        return np.bincount(block.entry_rows(), np.square(block.data, dtype=float), len(block))
-    return distances_from(np.ascontiguousarray(block), np.zeros(block.shape[1])) ** 2
-
-
 def squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     squares = points @ (-2 * centres.T)
     squares += squared_lengths(centres)
     squares += squared_lengths(points)[:, None]
     return np.maximum(squares, 0, out=squares)
-
-
-def unit_rows(points: np.ndarray) -> np.ndarray:
-    """Scale rows to length 1. Rows of zeros stay."""
-    lengths = np.sqrt(squared_lengths(points))
-    return points / np.where(lengths > 0, lengths, 1).astype(points.dtype)[:, None]
 
 
 def orthonormalize(columns: np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import scipy.sparse
 
-from dmvf.deepmvc.init.pca import orthonormalize, project, squared_lengths, unit_rows
+from dmvf.deepmvc.init.pca import orthonormalize, project
 from dmvf.engine.passes import run_here
+from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
 from dmvf.kernels.algebra.products import add_product
 from dmvf.kernels.blocks import Csr, padded_copy, padded_zeros, slices
 from dmvf.kernels.clustering.points import keep_nearest, negate_and_add

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dmvf.kernels.algebra.lengths import to_unit_length
 from dmvf.kernels.blocks import Block, Csr, offsets_of
 from dmvf.kernels.jit import inlined, kernel
 
@@ -25,7 +26,7 @@ def scale_dense(values: np.ndarray, scales: np.ndarray, unit_rows: bool, out: np
         for j in range(len(scales)):
             out[row, j] = values[row, j] * scales[j]
         if unit_rows:
-            _to_unit_length(flat, row * len(scales), (row + 1) * len(scales))
+            to_unit_length(flat, row * len(scales), (row + 1) * len(scales), 0.0)
 
 
 @kernel
@@ -36,17 +37,7 @@ def scale_sparse(
         out[entry] = values[entry] * scales[np.uint32(indices[entry])]
     if unit_rows:
         for row in range(len(indptr) - 1):
-            _to_unit_length(out, indptr[row], indptr[row + 1])
-
-
-@kernel
-def _to_unit_length(values: np.ndarray, start: int, stop: int) -> None:
-    squares = 0.0
-    for entry in range(np.uint64(start), np.uint64(stop)):
-        squares += np.float64(values[entry]) * np.float64(values[entry])
-    scale = 1 / np.sqrt(squares) if squares > 0 else 1.0
-    for entry in range(np.uint64(start), np.uint64(stop)):
-        values[entry] *= scale
+            to_unit_length(out, indptr[row], indptr[row + 1], 0.0)
 
 
 @kernel

@@ -9,15 +9,17 @@ import numpy as np
 from dmvf.engine.engine import Engine
 from dmvf.engine.plan import Needs
 from dmvf.engine.views import Views
+from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
 from dmvf.kernels.algebra.products import add_transposed_product
-from dmvf.kernels.blocks import Block, Csr, padded_zeros, to_dense
+from dmvf.kernels.blocks import Block, Csr, count_in_rows, padded_zeros, to_dense
 from dmvf.lce.passes import gram_of, tiles_of
 from dmvf.lce.serving import profiles
 from dmvf.lce.serving.scoring import BlendedScorer, FoldIn
+from dmvf.preprocess.joining import join_sparse
 from dmvf.preprocess.sampling import draw_rows
 from dmvf.preprocess.survey import Summary
 from dmvf.preprocess.weighting import add_nonzero_counts
-from dmvf.search.top_k import Candidates, Queries, count_in_rows, join_sparse, score_tiles, unit_rows
+from dmvf.search.scores import Candidates, Queries, score_tiles
 from dmvf.storage.matrices import Matrix
 
 # The regression's penalty, as a share of the mean of FᵀF's diagonal.
@@ -119,5 +121,5 @@ def profile_vectors(content: Sequence[Block], postings: Csr) -> tuple[Queries, C
 def _total_length(items: Queries, users: Candidates) -> float:
     squares = np.zeros(len(items.dense))
     for rows, _, scores in score_tiles(items, users):
-        squares[rows] += np.einsum("ij,ij->i", scores, scores)
+        squares[rows] += squared_lengths(scores)
     return float(np.sqrt(squares).sum())

@@ -10,6 +10,7 @@ from dmvf.engine.engine import Engine
 from dmvf.engine.resources import resident_bytes
 from dmvf.engine.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, pack
 from dmvf.engine.views import Views
+from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.algebra.products import add_transposed_product
 from dmvf.kernels.algebra.sparse import transpose
 from dmvf.kernels.blocks import Csr, cast, offsets_of, padded_copy, padded_zeros, slices, stack, take
@@ -17,7 +18,7 @@ from dmvf.kernels.search.largest import largest_of_sums
 from dmvf.kernels.values.grouping import by_group
 from dmvf.kernels.values.hashing import uniform_rows
 from dmvf.kernels.values.weighting import to_sparse
-from dmvf.search.top_k import join_dense, join_sparse, unit_rows
+from dmvf.preprocess.joining import join_dense, join_sparse
 
 MAX_VALUES = 1 << 22
 # Content values that are summed in all, and by one task. Past the first, the most active users' items are sampled.

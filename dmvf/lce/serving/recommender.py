@@ -13,14 +13,16 @@ from dmvf.base.parameters import require_integer
 from dmvf.engine.arguments import is_lazy
 from dmvf.engine.blas import one_blas_thread
 from dmvf.errors import InputError
+from dmvf.kernels.blocks import indices_in
 from dmvf.lce.passes import column_ranges
 from dmvf.lce.serving.lists import Lists
 from dmvf.lce.serving.naming import find_rows, name_feature
 from dmvf.lce.serving.scoring import BlendedScorer, FoldIn, Scorer
 from dmvf.lce.serving.seen import open_seen
 from dmvf.lce.serving.service import Service
+from dmvf.search.scores import Candidates
 from dmvf.search.shortlists import Shortlist, make_shortlists
-from dmvf.search.top_k import Candidates, TopK, indices_in
+from dmvf.search.top_k import TopK
 from dmvf.storage.batches import Axis
 from dmvf.storage.ids import row_ids_of
 from dmvf.storage.matrices import DenseMatrix, Matrix

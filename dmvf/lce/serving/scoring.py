@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmvf.engine.views import Views
+from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.algebra.products import add_product
 from dmvf.kernels.blocks import Block, Csr, padded_zeros
 from dmvf.kernels.search.largest import arrays_of
 from dmvf.lce.passes import column_ranges, tiles_of
+from dmvf.preprocess.joining import join_dense, join_sparse
 from dmvf.preprocess.survey import read_valid
 from dmvf.preprocess.tfidf import weightings_of
-from dmvf.search.top_k import Candidates, Queries, join_dense, join_sparse, unit_rows
+from dmvf.search.scores import Candidates, Queries
 from dmvf.storage.opening import CSR_PARTS
 
 # No item is expected to be more than e⁵ times as popular as usual, or as unpopular.

@@ -15,22 +15,15 @@ from dmvf.engine.exchange import read_edges
 from dmvf.engine.gathering import gather
 from dmvf.engine.plan import Needs
 from dmvf.engine.views import Views
-from dmvf.kernels.blocks import slices, to_dense
+from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
+from dmvf.kernels.blocks import indices_in, slices, to_dense
 from dmvf.lce.serving.scoring import FoldIn, Scorer
 from dmvf.lce.serving.seen import Seen
 from dmvf.preprocess.sampling import take_rows
 from dmvf.preprocess.survey import survey
+from dmvf.search.scores import TILE_BYTES, Candidates, Queries, all_scores, score_tiles
 from dmvf.search.shortlists import SHARES, Shortlist, find_best
-from dmvf.search.top_k import (
-    TILE_BYTES,
-    Candidates,
-    Queries,
-    TopK,
-    all_scores,
-    indices_in,
-    score_tiles,
-    unit_rows,
-)
+from dmvf.search.top_k import TopK
 from dmvf.storage import files
 from dmvf.storage.batches import TABLE_BYTES
 from dmvf.storage.chunks import ChunkedArray
@@ -249,5 +242,5 @@ def _offer_similar(queries: Queries, embedding: Views, rows: slice, best: TopK) 
         best.search(queries, Candidates(unit_rows(items)), indices_in(rows))
         return
     # There are fewer scores to scale than values.
-    scores, lengths = all_scores(queries, Candidates(items)), np.sqrt(np.vecdot(items, items))
+    scores, lengths = all_scores(queries, Candidates(items)), np.sqrt(squared_lengths(items), dtype=items.dtype)
     best.offer(scores / np.where(lengths > 0, lengths, 1), np.arange(len(scores)), indices_in(rows))

@@ -1,0 +1,62 @@
+"""The Euclidean lengths of a block's rows, dense or sparse. Squares are summed in float64."""
+
+from dataclasses import replace
+from typing import TypeVar, cast
+
+import numpy as np
+
+from dmvf.kernels.blocks import Block, Csr
+from dmvf.kernels.jit import kernel
+
+AnyBlock = TypeVar("AnyBlock", bound=Block)
+
+
+def squared_lengths(block: Block) -> np.ndarray:
+    squares = np.empty(len(block))
+    values = block.data if isinstance(block, Csr) else block.ravel()
+    _measure_rows(values, _row_offsets(block), squares)
+    return squares
+
+
+def unit_rows(block: AnyBlock, other_squares: np.ndarray | None = None) -> AnyBlock:
+    """Return a copy with rows of length 1. Rows of zeros stay.
+
+    If the block is only some of the rows' columns, `other_squares` holds the squared lengths of the rest.
+    """
+    values = block.data.copy() if isinstance(block, Csr) else np.array(block, order="C")
+    others = np.zeros(len(block)) if other_squares is None else other_squares
+    _scale_rows(values.reshape(-1), _row_offsets(block), others)
+    return cast(AnyBlock, replace(block, data=values) if isinstance(block, Csr) else values)
+
+
+def _row_offsets(block: Block) -> np.ndarray:
+    return block.indptr if isinstance(block, Csr) else np.arange(len(block) + 1) * block.shape[1]
+
+
+@kernel
+def to_unit_length(values: np.ndarray, start: int, stop: int, other_squares: float) -> None:
+    """Scale `values[start:stop]` in place."""
+    squares = other_squares + _sum_of_squares(values, start, stop)
+    scale = 1 / np.sqrt(squares) if squares > 0 else 1.0
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        values[entry] *= scale
+
+
+@kernel
+def _sum_of_squares(values: np.ndarray, start: int, stop: int) -> float:
+    squares = 0.0
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        squares += np.float64(values[entry]) * np.float64(values[entry])
+    return squares
+
+
+@kernel
+def _measure_rows(values: np.ndarray, offsets: np.ndarray, squares: np.ndarray) -> None:
+    for row in range(len(squares)):
+        squares[row] = _sum_of_squares(values, offsets[row], offsets[row + 1])
+
+
+@kernel
+def _scale_rows(values: np.ndarray, offsets: np.ndarray, other_squares: np.ndarray) -> None:
+    for row in range(len(other_squares)):
+        to_unit_length(values, offsets[row], offsets[row + 1], other_squares[row])
