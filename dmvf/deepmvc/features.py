@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dmvf.kernels.search.selection import select_largest
+
 
 def top_features(
     centres: Sequence[np.ndarray],
@@ -13,7 +15,7 @@ def top_features(
     names: Mapping[Any, np.ndarray | None],
     n: int,
 ) -> list[list[dict[str, Any]]]:
-    """`names` maps each view's name to its features' names, or to None if they have only numbers."""
+    """`names` maps each view's name to its features' names, or to None if they have only indices."""
     found: list[list[dict[str, Any]]] = [[] for _ in sizes]
     for (view, features), weighted, original in zip(names.items(), centres, originals, strict=True):
         # A product with whole numbers would first copy all the centres to float64.
@@ -21,7 +23,7 @@ def top_features(
         for cluster, size in enumerate(sizes):
             n_others = sizes.sum() - size
             scores = weighted[cluster] - _others(totals[0], weighted[cluster], size, n_others)
-            best = np.sort(np.argpartition(-np.abs(scores), min(n, len(scores)) - 1)[:n])
+            _, best = select_largest(np.abs(scores), n)
             plain_others = _others(totals[1][best], original[cluster, best], size, n_others)
             named = (best if features is None else features[best]).tolist()
             for column, feature, others in zip(best, named, plain_others, strict=True):

@@ -10,8 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from dmvf.engine.engine import Engine
-from dmvf.kernels.blocks import Block, Csr, offsets_of, slices
-from dmvf.kernels.search.largest import Arrays
+from dmvf.kernels.blocks import Arrays, Block, Csr, offsets_of, slices
 from dmvf.storage import files
 
 Message = tuple[int, Arrays]

@@ -48,6 +48,12 @@ class Csr:
 
 
 Block = np.ndarray | Csr
+Arrays = tuple[np.ndarray, ...]
+
+
+def arrays_of(block: Csr) -> Arrays:
+    """Return a sparse block in the form that kernels take."""
+    return block.data, block.indices, block.indptr
 
 
 def cast(block: Block, dtype: DTypeLike) -> Block:

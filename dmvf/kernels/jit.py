@@ -27,6 +27,11 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 
+def uncounted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a step so short that counting references to its arrays would take longer. It cannot allocate."""
+    return numba.njit(_nrt=False, forceinline=True)(function)  # type: ignore[call-overload]
+
+
 class _SharedCache(FunctionCache):
     """Numba's cache, made safe for processes and hosts to share. If it fails, a kernel is only compiled again."""
 

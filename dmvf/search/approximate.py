@@ -16,9 +16,9 @@ from dmvf.engine.engine import Engine, Rows
 from dmvf.engine.shuffle import Inbox, Message, Shuffle, pack, unpack
 from dmvf.engine.views import Views
 from dmvf.kernels.algebra.lengths import unit_rows
-from dmvf.kernels.blocks import Block, Csr, cast, count_in_rows, indices_in, slices, stack, take
-from dmvf.kernels.search.largest import Arrays, keep_largest
+from dmvf.kernels.blocks import Arrays, Block, Csr, cast, count_in_rows, indices_in, slices, stack, take
 from dmvf.kernels.search.postings import search_postings
+from dmvf.kernels.search.selection import keep_largest
 from dmvf.kernels.values.grouping import by_group, sort_by_group
 from dmvf.preprocess.joining import join_dense, join_sparse
 from dmvf.search.scores import Candidates, Queries

@@ -15,8 +15,7 @@ from dmvf.engine.plan import Needs
 from dmvf.engine.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle
 from dmvf.engine.views import Views
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import Csr, offsets_of, slices
-from dmvf.kernels.search.largest import Arrays
+from dmvf.kernels.blocks import Arrays, Csr, offsets_of, slices
 from dmvf.kernels.values.grouping import by_group
 from dmvf.preprocess.survey import survey
 from dmvf.preprocess.tfidf import learn_idf, weigh

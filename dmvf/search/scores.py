@@ -8,9 +8,8 @@ import numpy as np
 
 from dmvf.kernels.algebra.products import product
 from dmvf.kernels.algebra.sparse import transpose
-from dmvf.kernels.blocks import Block, Csr, padded_copy, padded_empty, slices, take
-from dmvf.kernels.search import ranking
-from dmvf.kernels.search.largest import arrays_of
+from dmvf.kernels.blocks import Block, Csr, arrays_of, padded_copy, padded_empty, slices, take
+from dmvf.kernels.search.sparse_scores import add_sparse_scores
 from dmvf.kernels.values.weighting import to_sparse
 from dmvf.storage.matrices import from_scipy, to_scipy
 
@@ -110,4 +109,4 @@ def _write_scores(
     else:
         out.fill(0)
     if queries.sparse is not None and candidates.postings is not None:
-        ranking.add_sparse_scores(out, arrays_of(queries.sparse), arrays_of(candidates.postings), cursors, first)
+        add_sparse_scores(out, arrays_of(queries.sparse), arrays_of(candidates.postings), cursors, first)

@@ -7,10 +7,11 @@ import numpy as np
 
 from dmvf.kernels.algebra.lengths import squared_lengths
 from dmvf.kernels.blocks import slices
+from dmvf.kernels.search.selection import select_largest
 from dmvf.search.scores import Candidates, Queries
 from dmvf.search.top_k import TopK
 
-# Shortlists hold these shares of the candidates. That is also what they cost in memory, and in time if they fail.
+# Shortlists hold these rising shares of the candidates. That is also their cost in memory, and in time if they fail.
 SHARES = (1 / 256, 1 / 12)
 _FEWEST = 256
 _ROUNDING = 1.001
@@ -29,11 +30,13 @@ def make_shortlists(candidates: Candidates) -> list[Shortlist]:
     if not sizes:
         return []
     lengths = _candidate_lengths(candidates)
-    order, shortlists = np.argsort(-lengths[0]), []
+    left_out, shortlists = lengths.copy(), []
     for size in sizes:
-        indices, reach = np.sort(order[:size]), lengths.take(order[size:], axis=1).max(axis=1)
+        longest, indices = select_largest(lengths[0], size)
+        left_out[:, indices] = 0
+        reach = left_out.max(axis=1)
         # Unless the very longest stand out, the search would nearly always have to go on.
-        if lengths[0, order[_FEWEST // 16]] > 2 * reach.sum():
+        if np.count_nonzero(longest > 2 * reach.sum()) > _FEWEST // 16:
             shortlists.append(Shortlist(candidates.take(indices), indices, reach))
     return shortlists
 

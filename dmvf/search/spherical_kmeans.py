@@ -7,7 +7,7 @@ from dmvf.kernels.algebra.graphs import sum_by_target
 from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.algebra.sparse import transpose
 from dmvf.kernels.blocks import Block, Csr, take
-from dmvf.kernels.search.largest import largest_of_sums
+from dmvf.kernels.search.pruned_sums import largest_of_sums
 from dmvf.search.scores import Candidates, Queries
 from dmvf.search.top_k import TopK
 

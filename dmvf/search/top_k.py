@@ -5,12 +5,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
 from dmvf.kernels.search import ranking
 from dmvf.search.scores import Candidates, Queries, score_tiles
 
 
 class TopK:
-    """Each row's `n` highest scores and their candidates' indices. An empty place has score −∞ and number −1."""
+    """Each row's `n` highest scores and their candidates' indices. An empty place has score −∞ and index −1."""
 
     def __init__(self, n_rows: int, n: int, dtype: DTypeLike) -> None:
         self.scores, self.indices = np.full((n_rows, n), -np.inf, dtype), np.full((n_rows, n), -1, np.int64)
@@ -18,12 +19,12 @@ class TopK:
     def offer(self, scores: np.ndarray, rows: np.ndarray, indices: np.ndarray) -> None:
         """Offer each row of scores to one of `rows`. `indices` names the columns, in rising order."""
         assert (scores.shape, scores.dtype) == ((len(rows), len(indices)), self.scores.dtype)
-        ranking.keep_best(np.ascontiguousarray(scores), rows, indices, self.scores, self.indices)
+        ranking.offer_rows(np.ascontiguousarray(scores), rows, indices, self.scores, self.indices)
 
     def offer_columns(self, scores: np.ndarray, rows: np.ndarray, indices: np.ndarray) -> None:
         """Do as `offer` would with the transposed scores."""
         assert (scores.shape, scores.dtype) == ((len(indices), len(rows)), self.scores.dtype)
-        ranking.keep_best_of_columns(np.ascontiguousarray(scores), rows, indices, self.scores, self.indices)
+        ranking.offer_columns(np.ascontiguousarray(scores), rows, indices, self.scores, self.indices)
 
     def search(
         self,
@@ -31,19 +32,32 @@ class TopK:
         candidates: Candidates,
         indices: np.ndarray | None = None,
         rows: np.ndarray | None = None,
+        divisors: np.ndarray | None = None,
     ) -> Self:
-        """Offer all products. By default, the candidates' `indices` and the queries' `rows` count from 0."""
+        """Offer all products, each over its candidate's divisor if there are any.
+
+        By default, the candidates' `indices` and the queries' `rows` count from 0.
+        """
         indices = np.arange(len(candidates.dense)) if indices is None else indices
         rows = np.arange(len(queries.dense)) if rows is None else rows
         for tile, columns, scores in score_tiles(queries, candidates):
+            if divisors is not None:
+                scores /= divisors[columns]
             self.offer(scores, rows[tile], indices[columns])
         return self
 
+    def search_by_cosine(self, unit_queries: Queries, candidates: np.ndarray, indices: np.ndarray) -> Self:
+        """Scale the candidates or their scores, whichever has fewer values."""
+        if len(unit_queries.dense) > candidates.shape[1]:
+            return self.search(unit_queries, Candidates(unit_rows(candidates)), indices)
+        lengths = np.sqrt(squared_lengths(candidates)).astype(candidates.dtype)
+        return self.search(unit_queries, Candidates(candidates), indices, divisors=np.where(lengths > 0, lengths, 1))
+
     def merge(self, rows: np.ndarray, scores: np.ndarray, indices: np.ndarray) -> None:
-        ranking.merge_best(rows, scores, indices, self.scores, self.indices)
+        ranking.merge_lists(rows, scores, indices, self.scores, self.indices)
 
     def without(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return scores and indices one place shorter: less each row's own number or, failing that, its last."""
+        """Return scores and indices one place shorter: less each row's own index or, failing that, its last."""
         kept = self.indices != own[:, None]
         kept[kept.all(axis=1), -1] = False
         shape = len(own), kept.shape[1] - 1

@@ -6,7 +6,8 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn.decomposition import PCA
 
 from dmvf.deepmvc.init import pca
-from dmvf.deepmvc.init.spectral import nearest_points, spectral_embedding
+from dmvf.deepmvc.init.spectral import spectral_embedding
+from dmvf.search.points import nearest_points
 from dmvf.storage.matrices import from_scipy
 
 

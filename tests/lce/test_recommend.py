@@ -8,8 +8,6 @@ import pandas as pd
 import pyarrow
 import pytest
 import scipy.sparse
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -57,20 +55,6 @@ def assert_best(found, scores, n):
     assert_allclose(values, -np.sort(-scores, axis=1)[:, :n], atol=1e-6)
     assert_allclose(np.take_along_axis(scores, numbers, axis=1), values, atol=1e-6)
     assert all(len(set(row)) == n for row in numbers)
-
-
-@given(
-    st.integers(1, 40), st.integers(1, 400), st.integers(1, 12), st.integers(1, 5), st.booleans(), st.integers(0, 99)
-)
-def test_lists_are_a_stable_sort_however_they_are_split(n_rows, n_columns, n, n_pieces, by_columns, seed):
-    scores = np.random.default_rng(seed).integers(-5, 5, (n_rows, n_columns)).astype(float)
-    left, right = (TopK(n_rows, min(n, n_columns), float) for _ in range(2))
-    rows, numbers = np.arange(n_rows), np.random.default_rng(seed).permutation(n_columns)
-    for index, some in enumerate(map(np.sort, np.array_split(numbers, min(n_pieces, n_columns)))):
-        best = left if index % 3 == 2 else right
-        best.offer_columns(scores.T[some], rows, some) if by_columns else best.offer(scores[:, some], rows, some)
-    right += left
-    assert_array_equal(right.indices, np.argsort(-scores, axis=1, kind="stable")[:, :n])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

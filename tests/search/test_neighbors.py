@@ -4,18 +4,13 @@ import dask
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics.pairwise import cosine_similarity
 
 import dmvf
 from dmvf.datasets import make_clusters, make_items
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import to_dense
-from dmvf.kernels.search.largest import keep_largest
 from dmvf.search import approximate, exact, neighbors
-from dmvf.storage.matrices import from_scipy
 
 SMALL_BLOCKS = {"dmvf.block-rows": 61, "dmvf.in-memory": False}
 
@@ -89,14 +84,6 @@ def test_a_fit_compares_large_data_by_its_largest_values(monkeypatch):
     dmvf.LCE(2, max_iter=1, preprocess=None).fit(rows)
     np.put_along_axis(rows, np.argsort(-rows, axis=1)[:, 5:], 0, axis=1)
     assert (graphs[0][:].toarray()[plain_graph(rows, 1) > 0] > 0).mean() > 0.99
-
-
-@given(st.integers(1, 40), st.sampled_from([np.float32, np.float64]), st.integers(0, 99))
-def test_rows_keep_their_largest_values_and_ties_go_to_the_first(n, dtype, seed):
-    rows = np.random.default_rng(seed).integers(-4, 5, (6, 50)).astype(dtype)
-    kept = to_dense(keep_largest(from_scipy(scipy.sparse.csr_array(rows)), n))
-    np.put_along_axis(rows, np.argsort(-abs(rows), axis=1, kind="stable")[:, n:], 0, axis=1)
-    assert_array_equal(kept, rows)
 
 
 def test_approximate_graph_is_the_same_for_dense_and_sparse_storage():

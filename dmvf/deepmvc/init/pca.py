@@ -9,6 +9,7 @@ from dmvf.kernels.algebra.lengths import squared_lengths
 from dmvf.kernels.algebra.products import add_transposed_product, product
 from dmvf.kernels.blocks import Block, Csr, offsets_of, padded_copy, padded_empty, padded_zeros
 from dmvf.kernels.clustering.points import centre_and_scale, distances_from
+from dmvf.kernels.search.selection import select_largest
 
 _EXACT_WIDTH = 256
 _POWER_STEPS, _EXTRA_RANK = 3, 10
@@ -125,6 +126,7 @@ def _keep_most_used(block: Csr, n_columns: int) -> Csr:
     if block.n_columns <= n_columns:
         return block
     used = np.zeros(block.n_columns, bool)
-    used[np.argsort(-np.bincount(block.indices, minlength=block.n_columns), kind="stable")[:n_columns]] = True
+    counts = np.bincount(block.indices, minlength=block.n_columns)
+    used[select_largest(counts.astype(float), n_columns)[1]] = True
     kept, numbers = used[block.indices], np.cumsum(used, dtype=np.int32) - 1
     return Csr(block.data[kept], numbers[block.indices[kept]], offsets_of(kept)[block.indptr], n_columns)

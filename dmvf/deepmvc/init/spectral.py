@@ -1,42 +1,21 @@
 """Spectral embedding of a sample of points: their neighbour graph, and its leading eigenvectors."""
 
 import math
-from functools import partial
 
 import numpy as np
 import scipy.sparse
 
 from dmvf.deepmvc.init.pca import orthonormalize, project
-from dmvf.engine.passes import run_here
-from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
+from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.algebra.products import add_product
-from dmvf.kernels.blocks import Csr, padded_copy, padded_zeros, slices
-from dmvf.kernels.clustering.points import keep_nearest, negate_and_add
+from dmvf.kernels.blocks import Csr, padded_copy, padded_zeros
+from dmvf.kernels.clustering.points import negate_and_add
+from dmvf.search.points import nearest_points
 from dmvf.storage.matrices import from_scipy
 
-_TILE_ROWS = 192
 _FILTER_ROUNDS, _MAX_DEGREE = 4, 24
 # One round of filtering may favour a vector by this much before float32 loses the others.
 _MAX_GAIN = 1e3
-
-
-def nearest_points(points: np.ndarray, count: int, n_threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """Return each point's `count` nearest other points, by ascending number, and their squared distances."""
-    points = points.astype(np.float32, copy=False)
-    neighbors, distances = np.empty((len(points), count), np.int32), np.empty((len(points), count), np.float32)
-    lengths, ones = squared_lengths(points).astype(np.float32), np.ones(len(points), np.float32)
-    left, right = np.column_stack([-2 * points, ones, lengths]), np.vstack([points.T, lengths, ones])
-
-    def search(tiles: list[slice]) -> None:
-        room = np.empty((_TILE_ROWS, len(points)), np.float32)
-        for tile in tiles:
-            squares = np.matmul(left[tile], right, out=room[: tile.stop - tile.start])
-            np.fill_diagonal(squares[:, tile], np.inf)
-            keep_nearest(squares.view(np.int32), neighbors[tile], distances[tile].view(np.int32))
-
-    tiles = slices(len(points), _TILE_ROWS)
-    run_here([partial(search, tiles[thread::n_threads]) for thread in range(n_threads)], n_threads)
-    return neighbors, distances
 
 
 def spectral_embedding(points: np.ndarray, n_neighbors: int, rank: int, random: np.random.Generator) -> np.ndarray:

@@ -13,8 +13,7 @@ AnyBlock = TypeVar("AnyBlock", bound=Block)
 
 def squared_lengths(block: Block) -> np.ndarray:
     squares = np.empty(len(block))
-    values = block.data if isinstance(block, Csr) else block.ravel()
-    _measure_rows(values, _row_offsets(block), squares)
+    _measure_rows(*_flatten(block), squares)
     return squares
 
 
@@ -23,14 +22,17 @@ def unit_rows(block: AnyBlock, other_squares: np.ndarray | None = None) -> AnyBl
 
     If the block is only some of the rows' columns, `other_squares` holds the squared lengths of the rest.
     """
-    values = block.data.copy() if isinstance(block, Csr) else np.array(block, order="C")
-    others = np.zeros(len(block)) if other_squares is None else other_squares
-    _scale_rows(values.reshape(-1), _row_offsets(block), others)
-    return cast(AnyBlock, replace(block, data=values) if isinstance(block, Csr) else values)
+    values, offsets = _flatten(block)
+    out = np.empty_like(values)
+    _scale_rows(values, offsets, np.zeros(len(block)) if other_squares is None else other_squares, out)
+    return cast(AnyBlock, replace(block, data=out) if isinstance(block, Csr) else out.reshape(block.shape))
 
 
-def _row_offsets(block: Block) -> np.ndarray:
-    return block.indptr if isinstance(block, Csr) else np.arange(len(block) + 1) * block.shape[1]
+def _flatten(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values, row after row, and where each row begins."""
+    if isinstance(block, Csr):
+        return block.data, block.indptr
+    return block.ravel(), np.arange(len(block) + 1) * block.shape[1]
 
 
 @kernel
@@ -57,6 +59,8 @@ def _measure_rows(values: np.ndarray, offsets: np.ndarray, squares: np.ndarray) 
 
 
 @kernel
-def _scale_rows(values: np.ndarray, offsets: np.ndarray, other_squares: np.ndarray) -> None:
+def _scale_rows(values: np.ndarray, offsets: np.ndarray, other_squares: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(other_squares)):
-        to_unit_length(values, offsets[row], offsets[row + 1], other_squares[row])
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            out[entry] = values[entry]
+        to_unit_length(out, offsets[row], offsets[row + 1], other_squares[row])

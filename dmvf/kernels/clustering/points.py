@@ -1,10 +1,9 @@
-"""Points that fit in memory: centring them, seeds for k-means, and each one's nearest others."""
+"""Points that fit in memory: centring them, and seeds for k-means."""
 
 import numpy as np
 
 from dmvf.kernels.blocks import CACHE_LINE
 from dmvf.kernels.jit import kernel
-from dmvf.kernels.search.largest import find_largest
 from dmvf.kernels.simd.lanes import multiply, shift
 from dmvf.kernels.simd.vectors import add_scaled, load, store, zeros
 
@@ -83,21 +82,6 @@ def spread_seeds(panels: np.ndarray, weights: np.ndarray, draws: np.ndarray, tie
         for row in range(n_rows):
             closest[row] = squares[best, row]
     return seeds
-
-
-@kernel
-def keep_nearest(squares: np.ndarray, neighbors: np.ndarray, distances: np.ndarray) -> None:
-    """Write the columns of each row's least values, in ascending order, and the values. Ties go to the lowest.
-
-    `squares` and `distances` are float32 arrays viewed as int32, which keeps their order. `squares` is spoilt.
-    """
-    columns = np.empty(neighbors.shape[1], np.int64)
-    for row in range(len(squares)):
-        keys = squares[row]
-        for j in range(len(keys)):
-            keys[j] = -max(keys[j], 0)  # A negative square is a rounded zero.
-        for place in range(find_largest(keys, columns)):
-            neighbors[row, place], distances[row, place] = columns[place], -keys[np.uint64(columns[place])]
 
 
 @kernel

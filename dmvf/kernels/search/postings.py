@@ -1,15 +1,15 @@
 """Find sparse rows' nearest rows through their features' postings, of which only the largest are read.
 
 Rows are float32 and of unit length. A posting is one int32: a feature's value in a row, rounded to a few bits,
-and that row's number.
+and that row's index.
 """
 
 import numpy as np
 
-from dmvf.kernels.blocks import Csr
+from dmvf.kernels.blocks import Arrays, Csr, arrays_of
 from dmvf.kernels.jit import kernel
-from dmvf.kernels.search.largest import Arrays, arrays_of, find_largest
 from dmvf.kernels.search.ranking import offer
+from dmvf.kernels.search.selection import find_largest
 from dmvf.kernels.simd import vectors
 
 _ROW_BITS, _VALUE_SCALE = 20, 2046
@@ -18,7 +18,7 @@ _N_LEVELS, _LEVEL_SHIFT = 256, 3
 
 
 def search_postings(
-    rows: Csr, first: int, budget: int, n_candidates: int, best: np.ndarray, chosen: np.ndarray
+    rows: Csr, first: int, budget: int, n_candidates: int, top_scores: np.ndarray, top_indices: np.ndarray
 ) -> None:
     """Fill the lists of the rows from `first` on with other rows, reading at most `budget` postings for each.
 
@@ -33,7 +33,7 @@ def search_postings(
     touched, partial = np.empty(budget, np.uint32), np.empty(budget, np.int32)
     by_row = np.zeros(len(rows), np.int32), touched, partial, np.empty(n_candidates, np.int64)
     to_prefetch = postings[None], rows.data[None], rows.indices[None]
-    _search(arrays_of(rows), (postings, offsets), to_prefetch, by_feature, by_row, first, best, chosen)
+    _search(arrays_of(rows), (postings, offsets), to_prefetch, by_feature, by_row, first, top_scores, top_indices)
 
 
 @kernel
@@ -90,12 +90,12 @@ def _search(
     by_feature: Arrays,
     by_row: Arrays,
     first: int,
-    best: np.ndarray,
-    chosen: np.ndarray,
+    top_scores: np.ndarray,
+    top_indices: np.ndarray,
 ) -> None:
     (data, indices, indptr), (postings, offsets) = rows, index
     (query, claims, lengths), (sums, touched, partial, places) = by_feature, by_row
-    for row in range(first, first + len(best)):
+    for row in range(first, first + len(top_scores)):
         begin, n_features = np.uint64(indptr[row]), np.uint64(indptr[row + 1] - indptr[row])
         for j in range(n_features):
             feature, weight = np.uint32(indices[begin + j]), data[begin + j]
@@ -126,6 +126,6 @@ def _search(
                 other, product = touched[places[j]], np.float32(0)
                 for entry in range(np.uint64(indptr[other]), np.uint64(indptr[other + 1])):
                     product += data[entry] * query[np.uint32(indices[entry])]
-                offer(best, chosen, np.uint64(row - first), product, np.int64(other))
+                offer(top_scores, top_indices, np.uint64(row - first), product, np.int64(other))
         for j in range(n_features):
             query[np.uint32(indices[begin + j])] = 0

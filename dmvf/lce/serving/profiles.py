@@ -14,7 +14,7 @@ from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.algebra.products import add_transposed_product
 from dmvf.kernels.algebra.sparse import transpose
 from dmvf.kernels.blocks import Csr, cast, offsets_of, padded_copy, padded_zeros, slices, stack, take
-from dmvf.kernels.search.largest import largest_of_sums
+from dmvf.kernels.search.pruned_sums import largest_of_sums
 from dmvf.kernels.values.grouping import by_group
 from dmvf.kernels.values.hashing import uniform_rows
 from dmvf.kernels.values.weighting import to_sparse

@@ -8,8 +8,7 @@ import numpy as np
 from dmvf.engine.views import Views
 from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.algebra.products import add_product
-from dmvf.kernels.blocks import Block, Csr, padded_zeros
-from dmvf.kernels.search.largest import arrays_of
+from dmvf.kernels.blocks import Block, Csr, arrays_of, padded_zeros
 from dmvf.lce.passes import column_ranges, tiles_of
 from dmvf.preprocess.joining import join_dense, join_sparse
 from dmvf.preprocess.survey import read_valid

@@ -15,7 +15,7 @@ from dmvf.engine.exchange import read_edges
 from dmvf.engine.gathering import gather
 from dmvf.engine.plan import Needs
 from dmvf.engine.views import Views
-from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
+from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.blocks import indices_in, slices, to_dense
 from dmvf.lce.serving.scoring import FoldIn, Scorer
 from dmvf.lce.serving.seen import Seen
@@ -237,10 +237,4 @@ def _offer_items(
 
 
 def _offer_similar(queries: Queries, embedding: Views, rows: slice, best: TopK) -> None:
-    items = _read_embedding(embedding, rows).dense
-    if len(queries.dense) > items.shape[1]:
-        best.search(queries, Candidates(unit_rows(items)), indices_in(rows))
-        return
-    # There are fewer scores to scale than values.
-    scores, lengths = all_scores(queries, Candidates(items)), np.sqrt(squared_lengths(items), dtype=items.dtype)
-    best.offer(scores / np.where(lengths > 0, lengths, 1), np.arange(len(scores)), indices_in(rows))
+    best.search_by_cosine(queries, _read_embedding(embedding, rows).dense, indices_in(rows))
