@@ -4,7 +4,6 @@ import os
 import pickle
 import shutil
 import signal
-from pathlib import Path
 
 import dask
 import numpy as np
@@ -125,57 +124,29 @@ def test_everything_on_s3_and_no_secret_anywhere(s3, dask_processes, tmp_path):
 def test_a_zarr_arrays_own_secret_stays_out_of_the_tasks(s3, client, monkeypatch):
     import zarr
 
-    from dmvf.engine import engine
+    from dmvf.engine import workers
 
     keys = {"key": os.environ["AWS_ACCESS_KEY_ID"], "secret": os.environ["AWS_SECRET_ACCESS_KEY"]}
     array = zarr.create_array(f"{s3}/x", data=lce_case()[0], storage_options=keys)
     assert keys["secret"].encode() in pickle.dumps(array)
-    sent, run_on_cluster = [], engine.run_on_cluster
-    monkeypatch.setattr(
-        engine, "run_on_cluster", lambda work, *a, **k: (sent.append(work), run_on_cluster(work, *a, **k))[1]
-    )
-    dmvf.DeepMVC(2, max_iter=2).fit(array)
+    sent, pack = [], workers.pack
+    monkeypatch.setattr(workers, "pack", lambda value: sent.append(pack(value)) or sent[-1])
+    with in_blocks(20):
+        dmvf.DeepMVC(2, max_iter=2).fit(array)
     assert len(sent) > 2
     assert keys["secret"].encode() not in pickle.dumps(sent)
 
 
-def test_unfit_workers_are_named_before_the_fit(dask_processes, tmp_path):
+def test_a_worker_with_another_version_is_named_before_the_fit(dask_processes):
     def set_version(version):
         import dmvf
 
         dmvf.__version__ = version
 
-    def hide(part):
-        from dmvf.storage import files
-
-        exists, read = files.exists, files.read
-        files.exists = lambda url: part not in url and exists(url)
-        files.read = lambda url: read(url.replace(part, "elsewhere"))
-
-    store = dmvf.write_matrix(lce_case()[0], tmp_path / "x.zarr")
-    with Client(dask_processes.address) as client:
+    with Client(dask_processes.address) as client, in_blocks(20):
         client.wait_for_workers(2)
         odd, fine = sorted(client.nthreads())
-        for change, argument, message in [
-            (hide, "dmvf-scratch", "set work_dir"),
-            (hide, "x.zarr", f"cannot see {tmp_path}/x.zarr"),
-            (set_version, "0.0.1", "has dmvf 0.0.1"),
-        ]:
-            client.run(change, argument, workers=[odd])
-            with pytest.raises(errors.ClusterError, match=f"Worker {odd} .*{message}") as caught:
-                dmvf.DeepMVC(2).fit(store)
-            assert fine not in str(caught.value)
-
-
-@pytest.mark.parametrize("kind", [dmvf.LCE, dmvf.DeepMVC])
-def test_neither_tasks_nor_scratch_pile_up(kind, client, tmp_path, monkeypatch):
-    seen = []
-
-    def count(*_):
-        seen.append((len(client.cluster.scheduler.tasks), len(list(Path(tmp_path).glob("dmvf-scratch-*/*")))))
-
-    monkeypatch.setattr("dmvf.base.progress.Progress.advance", count)
-    with in_blocks(30):
-        kind(3, max_iter=20, tol=0, work_dir=tmp_path).fit(lce_case()[0])
-    assert max(tasks for tasks, _ in seen) <= 6
-    assert len({folders for _, folders in seen[1:]}) == 1
+        client.run(set_version, "0.0.1", workers=[odd])
+        with pytest.raises(errors.ClusterError, match=f"Worker {odd} has dmvf 0.0.1") as caught:
+            dmvf.DeepMVC(2).fit(lce_case()[0])
+        assert fine not in str(caught.value)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dmvf import __version__
-from dmvf.base.iteration import Outcome, Solver, State, Stopping, minimize
+from dmvf.base.iteration import Result, Solver, State, Stopping, minimize
 from dmvf.base.parameters import (
     LOCATIONS,
     RUN_SETTINGS,
@@ -22,7 +22,8 @@ from dmvf.base.parameters import (
 )
 from dmvf.base.progress import Progress
 from dmvf.engine.arguments import is_lazy, is_named, name_views, spread_modalities
-from dmvf.engine.engine import Engine, Rows, as_dask
+from dmvf.engine.engine import Engine, StoredRows
+from dmvf.engine.lazy import as_dask
 from dmvf.engine.resources import find_resources
 from dmvf.engine.signals import exit_on_sigterm
 from dmvf.errors import InputError
@@ -161,7 +162,9 @@ class Estimator(Parameters):
             if self.checkpoint is not None:
                 stack.enter_context(locks.lock(files.locate(self.checkpoint)))
                 self._note_generator()
-            yield stack.enter_context(self._engine()), Progress(self._method(), self.verbose)
+            engine, progress = stack.enter_context(self._engine()), Progress(self._method(), self.verbose)
+            engine.report = progress.say
+            yield engine, progress
 
     def _note_generator(self) -> None:
         """A fit advances its generator, so a checkpoint knows one by the seed that it drew there first."""
@@ -184,15 +187,21 @@ class Estimator(Parameters):
         return Checkpoint(files.locate(self.checkpoint), job, engine.scratch.url)
 
     def _minimize(
-        self, solver: Solver[State], stopping: Stopping, checkpoint: Checkpoint | None, progress: Progress
-    ) -> State:
-        outcome: Outcome[State] = minimize(solver, stopping, checkpoint, progress)
+        self,
+        engine: Engine,
+        solver: Solver[State],
+        finish: Callable[[State], Result],
+        stopping: Stopping,
+        checkpoint: Checkpoint | None,
+        progress: Progress,
+    ) -> Result:
+        result, history = minimize(engine, solver, finish, stopping, checkpoint, progress)
         if checkpoint is not None:
             checkpoint.hand_over_scratch()
-        self.objective_history_ = np.array(outcome.history)
-        self.n_iter_ = len(outcome.history)
-        self.converged_ = bool(stopping.has_converged(outcome.history))
-        return outcome.state
+        self.objective_history_ = np.array(history)
+        self.n_iter_ = len(history)
+        self.converged_ = bool(stopping.has_converged(history))
+        return result
 
     def _record_fit(self, views: Any, opened: Sequence[Matrix], lazy: bool, **per_sample: Any) -> None:
         """`opened` are the views as `Engine.open` returned them. `per_sample` are results with a row a sample."""
@@ -262,7 +271,7 @@ def names_of(views: Any) -> list[str] | None:
     return [str(name) for name in views] if is_named(views := spread_modalities(views)) else None
 
 
-def finish(rows: Rows, matrices: Sequence[Matrix]) -> Any:
+def finish(rows: StoredRows, matrices: Sequence[Matrix]) -> Any:
     """Return a per-sample result: NumPy for input in memory, a Dask array otherwise."""
     return as_dask(rows) if is_lazy(matrices) else rows[:]
 

@@ -1,7 +1,7 @@
-"""The loop that both methods run: iterate, watch the objective, write checkpoints, stop."""
+"""The loop that both methods run: iterate, watch the objective, write checkpoints, outlast workers, stop."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -9,11 +9,14 @@ import dask
 import numpy as np
 
 from dmvf.base.progress import Progress
+from dmvf.engine.engine import Engine
+from dmvf.engine.worker import WorkerLost
 from dmvf.errors import InputError
-from dmvf.storage.checkpoints import Checkpoint
+from dmvf.storage.checkpoints import Checkpoint, ScratchCheckpoint
 from dmvf.storage.chunks import ChunkedArray
 
 State = TypeVar("State")
+Result = TypeVar("Result")
 _CHECKPOINT_SECONDS = 30
 # Between checkpoints, compute for this many times as long as the last one took.
 _WORK_PER_CHECKPOINT = 40
@@ -53,9 +56,30 @@ class Outcome(Generic[State]):
 
 
 def minimize(
-    solver: Solver[State], stopping: Stopping, checkpoint: Checkpoint | None, progress: Progress
-) -> Outcome[State]:
-    saver = _Saver(solver, checkpoint, progress)
+    engine: Engine,
+    solver: Solver[State],
+    finish: Callable[[State], Result],
+    stopping: Stopping,
+    checkpoint: Checkpoint | None,
+    progress: Progress,
+) -> tuple[Result, list[float]]:
+    """Return what `finish` makes of the last state, and the objective's history.
+
+    On a cluster the workers hold the state, so losing one sends the fit back to its last checkpoint. The same
+    passes then give the same bits.
+    """
+    fallback = ScratchCheckpoint(engine.scratch) if engine.plan.n_workers else None
+    saver = _Saver(solver, checkpoint or fallback, progress)
+    while True:
+        try:
+            last = _iterate(solver, stopping, saver, progress)
+            return finish(last.state), last.history
+        except WorkerLost as error:
+            loss, last = str(error), None  # type: ignore[assignment]
+        engine.recover(loss, saver.note_loss())
+
+
+def _iterate(solver: Solver[State], stopping: Stopping, saver: "_Saver[State]", progress: Progress) -> Outcome[State]:
     # One object, so that a signal cannot come between a state and its history.
     now = saver.resume(stopping) or Outcome(solver.start(), [])
     progress.begin(len(now.history), stopping.max_iter)
@@ -65,10 +89,11 @@ def minimize(
                 saver.save(now)
             now = _advance(solver, now)
             progress.advance(len(now.history), now.history[-1])
-        saver.save(now)
-    except BaseException:
+        saver.keep(now)
+    except BaseException as error:
         progress.end()
-        saver.rescue(now)
+        if not isinstance(error, WorkerLost):
+            saver.rescue(now)
         raise
     progress.end()
     verdict = "converged after" if stopping.has_converged(now.history) else "reached max_iter,"
@@ -86,10 +111,12 @@ def _advance(solver: Solver[State], now: Outcome[State]) -> Outcome[State]:
 class _Saver(Generic[State]):
     """Writes checkpoints often enough to lose little, and seldom enough to cost little."""
 
-    def __init__(self, solver: Solver[State], checkpoint: Checkpoint | None, progress: Progress) -> None:
+    def __init__(
+        self, solver: Solver[State], checkpoint: Checkpoint | ScratchCheckpoint | None, progress: Progress
+    ) -> None:
         self._solver, self._checkpoint, self._progress = solver, checkpoint, progress
         self._fixed_interval = dask.config.get("dmvf.checkpoint-seconds", None)
-        self._saved = -1
+        self._saved, self._n_losses = -1, 0
         self._schedule(0.0)
 
     def resume(self, stopping: Stopping) -> Outcome[State] | None:
@@ -112,14 +139,24 @@ class _Saver(Generic[State]):
         if self._checkpoint is not None and len(now.history) > self._saved:
             began = time.monotonic()
             self._checkpoint.save(np.array(now.history, float), self._solver.snapshot(now.state))
-            self._saved = len(now.history)
+            self._saved, self._n_losses = len(now.history), 0
             self._schedule(time.monotonic() - began)
             self._progress.say(f"wrote the checkpoint of iteration {self._saved} in {time.monotonic() - began:.2f} s")
+
+    def keep(self, now: Outcome[State]) -> None:
+        """Save a state from which this run will not go on, if a later run might."""
+        if isinstance(self._checkpoint, Checkpoint):
+            self.save(now)
+
+    def note_loss(self) -> int:
+        """Return the number of losses since the last save. The next is due at once, in case they keep coming."""
+        self._n_losses, self._next = self._n_losses + 1, 0.0
+        return self._n_losses
 
     def rescue(self, now: Outcome[State]) -> None:
         """Save what can be saved, without hiding the error that stopped the fit."""
         try:
-            self.save(now)
+            self.keep(now)
         except Exception as error:
             self._progress.say(f"kept the previous checkpoint: {error}")
 

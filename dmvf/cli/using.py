@@ -78,7 +78,7 @@ def write_samples(arguments: argparse.Namespace, ids: Any, results: Mapping[str,
 def write_result(arguments: argparse.Namespace, batches: Iterable[Mapping[str, Any]]) -> Result:
     import dask.threaded
 
-    from dmvf.engine.resources import release_freed_memory
+    from dmvf.engine.allocator import release_freed_memory
 
     release_freed_memory()
     # Left to choose, Dask would import `distributed` to look for a cluster.

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dmvf.engine.passes import allocate, spec
 from dmvf.kernels.algebra.products import add_product, product
 from dmvf.kernels.blocks import Block, Csr, padded_empty, padded_zeros, slices, take
 from dmvf.kernels.clustering import nearest, panels
@@ -166,9 +167,13 @@ class ClusterSums:
     losses: np.ndarray  # (views,)
 
     @classmethod
+    def spec(cls, n_clusters: int, widths: Sequence[int]) -> "ClusterSums":
+        by_view = spec(len(widths), n_clusters)
+        return cls(tuple(spec(n_clusters, width) for width in widths), by_view, by_view, spec(len(widths)))
+
+    @classmethod
     def zeros(cls, n_clusters: int, widths: Sequence[int]) -> "ClusterSums":
-        sums, shape = tuple(np.zeros((n_clusters, width)) for width in widths), (len(widths), n_clusters)
-        return cls(sums, np.zeros(shape), np.zeros(shape), np.zeros(len(widths)))
+        return allocate(cls.spec(n_clusters, widths))
 
     def of_view(self, view: int) -> clustering.ViewSums:
         return clustering.ViewSums(self.sums[view], self.totals[view], self.sizes[view])

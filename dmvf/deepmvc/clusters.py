@@ -14,10 +14,11 @@ from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.features import top_features
 from dmvf.deepmvc.inputs import open_mask, prepare_samples
 from dmvf.deepmvc.layers import fit_layers
-from dmvf.deepmvc.needs import measuring_needs
-from dmvf.deepmvc.scoring import RESULT_TYPES, Scorer
+from dmvf.deepmvc.scoring import RESULT_TYPES, Scorer, scoring_fitted, scoring_new
 from dmvf.deepmvc.solver import State
-from dmvf.engine.engine import Rows
+from dmvf.engine.engine import StoredRows
+from dmvf.engine.passes import Needs
+from dmvf.storage.batches import TABLE_BYTES
 
 
 class Clusters(Estimator):
@@ -80,15 +81,17 @@ class Clusters(Estimator):
         names = zip(self.view_names_ or range(len(self.view_widths_)), self.feature_names_, strict=True)
         return top_features(self.cluster_centers_, self.original_centers_, self.cluster_sizes_, dict(names), n)
 
-    def _describe(self, data: Dataset, state: State) -> dict[str, Rows]:
+    def _describe(self, data: Dataset, state: State) -> dict[str, StoredRows]:
         """Set the fitted attributes, in one last pass. Returns those with a row for each sample."""
         engine, samples, labels = data.engine, data.samples, state.assignment.labels
         self.view_weights_, self.cluster_weights_ = state.view_weights, state.sums.totals * state.view_weights[:, None]
         self.mean_residuals_ = state.sums.losses / np.maximum(state.sums.sizes.sum(axis=1), 1)
         centres = Centres(state.centres, samples.dtype, state.sums.sizes.sum(axis=0), state.scales)
-        scorer = Scorer(samples, centres, self.view_weights_, self.mean_residuals_)
-        out = {name: engine.new_rows((), RESULT_TYPES[name]) for name in ("outlier_score", "margin")}
-        self.cluster_sizes_, counts = engine.map_reduce(partial(scorer.score_fitted, labels, out), scorer.zero)
+        scorer = Scorer(samples.idf, centres, self.view_weights_, self.mean_residuals_)
+        scoring = scoring_fitted(centres.n_clusters, [0 if idf is None else len(idf) for idf in samples.idf])
+        outlier_scores, margins, (self.cluster_sizes_, counts) = engine.run(
+            scoring, (samples.read_unweighted, labels), [scorer], lasting=True
+        )
 
         self.view_kinds_, self.feature_scales_, self.cluster_centers_, self.original_centers_ = [], [], [], []
         for idf, scales, fitted, means in zip(samples.idf, state.scales, state.centres, counts.means(), strict=True):
@@ -96,16 +99,19 @@ class Clusters(Estimator):
             self.feature_scales_.append(scales if idf is None else idf)
             self.cluster_centers_.append(fitted if scales is None else (fitted * scales).astype(samples.dtype))
             self.original_centers_.append(fitted if idf is None else means.astype(samples.dtype))
-        return {"labels_": labels, "outlier_scores_": out["outlier_score"], "margins_": out["margin"]}
+        assert labels is not None
+        return {"labels_": engine.lasting(labels), "outlier_scores_": outlier_scores, "margins_": margins}
 
     def _measure(self, views: Any, mask: Any, names: Sequence[str]) -> dict[str, Any]:
         with self._engine() as engine:
             matrices = self._open_new(engine, views, "view")
             matrices += open_mask(engine, mask, matrices, self.view_names_)
             n_clusters, dtype = len(self.cluster_sizes_), self.cluster_centers_[0].dtype
-            result_bytes = n_clusters * dtype.itemsize if "distances" in names else 4 * len(names)
-            weighted, held = "counts" in self.view_kinds_, held_bytes([getattr(self, name) for name in self._SAVED])
-            needs = measuring_needs(self.view_widths_, n_clusters, result_bytes, weighted, dtype, held)
+            scoring = scoring_new(names, n_clusters, self.view_widths_, dtype)
+            # Preparing the centres takes two more copies of them.
+            held = held_bytes([getattr(self, name) for name in self._SAVED]), scoring.shares, scoring.shares
+            weighted = "counts" in self.view_kinds_
+            needs = Needs.of(scoring, driver=held, reserved_bytes=TABLE_BYTES, weighted=weighted, passes="1")
             engine.make_plan(matrices, dtype, needs)
 
             # Counts are weighted as they are read. Other views' scales are folded into the centres.
@@ -116,7 +122,7 @@ class Clusters(Estimator):
                 centres.append((self.cluster_centers_ if kind == "counts" else self.original_centers_)[view])
             samples = prepare_samples(engine, matrices, mask is not None, idf)
             prepared = Centres(centres, dtype, self.cluster_sizes_, scales)
-            layouts = {"distances": ((n_clusters,), dtype), **{name: ((), kind) for name, kind in RESULT_TYPES.items()}}
-            out = {name: engine.new_rows(*layouts[name]) for name in names}
-            engine.collect(partial(Scorer(samples, prepared, self.view_weights_, self.mean_residuals_).score_new, out))
-        return {name: finish(rows, matrices) for name, rows in out.items()}
+            scorer = Scorer(idf, prepared, self.view_weights_, self.mean_residuals_)
+            results = engine.run(scoring, [partial(samples.read_unweighted, check=True)], (scorer, names), lasting=True)
+        found = zip(names, results if len(names) > 1 else [results], strict=True)
+        return {name: finish(rows, matrices) for name, rows in found}

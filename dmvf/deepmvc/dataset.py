@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from dmvf.deepmvc.centres import ClusterSums, Scales
-from dmvf.deepmvc.inputs import Census, Samples, present_rows, take_census
+from dmvf.deepmvc.inputs import Samples
 from dmvf.engine.engine import Engine, Rows
+from dmvf.engine.passes import Pass, spec
 from dmvf.engine.views import Views
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, Csr, take, to_dense
 from dmvf.kernels.values.weighting import add_moments, count_beyond, to_sparse
 from dmvf.preprocess.sampling import draw_rows, sample_size
+from dmvf.preprocess.survey import present_rows, survey
+from dmvf.preprocess.tfidf import idf_of
 from dmvf.preprocess.weighting import Weighting
 
 # A value is far if it is this many times further from its column's median than the 10% to 90% range is wide.
@@ -64,39 +67,53 @@ class Dataset:
     ) -> None:
         self.engine, self.weighted, self.seed = engine, weighted, seed
         self._n_clusters, self._n_start_clusters = n_clusters, n_start_clusters
-        self.census, self._n_usable = take_census(engine, raw, with_digest)
+        found = survey(
+            engine,
+            raw,
+            non_negative=False,
+            with_digest=with_digest,
+            n_counted=len(raw.widths),
+            read=raw.read_unweighted,
+        )
+        self.summaries, self._n_usable = found.views, found.n_usable
         if self._n_usable < n_clusters:
             raise InputError(
                 f"n_clusters is {n_clusters}, but only {self._n_usable} samples have a view; the others are all NaN "
                 "or masked out. The mask must be True where a sample has a view."
             )
-        idf = [_idf(view).astype(raw.dtype) if weighted and view.is_counts else None for view in self.census]
+        idf = [
+            idf_of(view.counts, view.n_rows, raw.dtype, smooth=True)
+            if weighted and view.is_sparse and not view.n_negative
+            else None
+            for view in self.summaries
+        ]
         self.samples = Samples(raw.matrices, raw.dtype, raw.mask, idf)
-        is_complete = all(view.n_rows == raw.n_rows for view in self.census)
+        is_complete = all(view.n_rows == raw.n_rows for view in self.summaries)
         self._is_plain = is_complete and all(weights is None for weights in idf)
         views = Views(raw.matrices, raw.dtype) if self._is_plain else self.samples
         # Without weighting, the plan has no room to keep the copies in which missing rows are cleared.
         self.views = engine.keep(views) if weighted or is_complete else views
-        varies = np.array([view.varies for view in self.census])
+        varies = np.array([view.varies for view in self.summaries])
         # A constant view tells no clusters apart, though they fit it exactly.
         self.informative = varies if varies.any() else ~varies
 
     def find_present(self) -> Rows:
         """Return 1 where a sample has a view and 0 elsewhere, in shape (samples, views)."""
-        present = self.engine.new_rows((len(self.census),), self.samples.dtype)
-        self.engine.collect(partial(_write_present, None if self._is_plain else self.samples, present))
-        return present
+        n_views = len(self.summaries)
+        marking = Pass(_mark_present, writes=(spec(n_views, dtype=self.samples.dtype),))
+        rows = None if self._is_plain else self.samples.read_unweighted, range(self.samples.n_rows)
+        return self.engine.run(marking, rows, [n_views])
 
     @cached_property
     def sample(self) -> Sample:
         n_rows = self.samples.n_rows
         row_bytes = sum(
-            8 * int(view.nonzero.sum()) // self._n_usable + 8 if view.is_sparse else 4 * len(view.nonzero)
-            for view in self.census
+            8 * int(view.counts.sum()) // self._n_usable + 8 if view.is_sparse else 4 * len(view.counts)
+            for view in self.summaries
         )
         size = sample_size(row_bytes, self._n_usable, max(self._n_clusters, self._n_start_clusters))
         random, wanted = np.random.default_rng([self.seed, 0]), -(-size * n_rows // self._n_usable)
-        source = _SampleSource(self.samples, [view.is_sparse for view in self.census])
+        source = _SampleSource(self.samples, [view.is_sparse for view in self.summaries])
         while True:
             is_one_block = wanted == n_rows <= self.engine.plan.block_rows  # It then needs no copy.
             drawn = (
@@ -107,9 +124,9 @@ class Dataset:
             if len(usable) >= self._n_clusters:
                 break
             wanted = min(2 * wanted, n_rows)
-        for view, census in enumerate(self.census):
+        for view, summary in enumerate(self.summaries):
             block = blocks[view] if len(usable) == wanted else take(blocks[view], usable)
-            blocks[view] = block if census.is_sparse else to_dense(block)
+            blocks[view] = block if summary.is_sparse else to_dense(block)
         return Sample(blocks, to_dense(present)[usable])
 
     @property
@@ -128,8 +145,8 @@ class Dataset:
         if not any(measured):
             return [[None] * len(measured)]
         bounds = {view: self._bounds(view) for view in np.flatnonzero(measured).tolist()}
-        zero = partial(_zero_moments, [self.samples.widths[view] for view in bounds])
-        moments = self.engine.map_reduce(partial(_add_block_moments, self.samples, bounds), zero)
+        measuring = measuring_spread([self.samples.widths[view] for view in bounds])
+        moments = self.engine.run(measuring, [self.samples.read_unweighted], [bounds])
         standard: list[np.ndarray | None] = [None] * len(measured)
         uniform = standard.copy()
         for view, (counts, sums, squares) in zip(bounds, moments, strict=True):
@@ -139,7 +156,7 @@ class Dataset:
             used = np.sqrt(variances) > np.finfo(self.samples.dtype).tiny ** 0.5
             uniform[view] = used / np.sqrt(variances[used].sum() or 1)
             # Standardising would make the rarest columns of a sparse view the loudest.
-            is_sparse = self.census[view].is_sparse
+            is_sparse = self.summaries[view].is_sparse
             standard[view] = uniform[view] if is_sparse else used / np.sqrt(np.where(used, variances * used.sum(), 1))
             if used.any() and variances.max() < _UNEVEN**2 * variances[used].min():
                 uniform[view] = standard[view]
@@ -148,7 +165,7 @@ class Dataset:
     def _bounds(self, view: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each column's median, and how far from it a value is still no outlier."""
         rows, width = np.flatnonzero(self.sample.present[:, view]), self.samples.widths[view]
-        if self.census[view].is_sparse or not len(rows):
+        if self.summaries[view].is_sparse or not len(rows):
             return np.zeros(width), np.full(width, np.inf)
         columns = to_dense(self.sample.blocks[view])[rows[:: -(-len(rows) // _QUANTILE_ROWS)]].T.copy()
         columns.sort()
@@ -157,13 +174,8 @@ class Dataset:
         return middle, np.where(high > low, _REACH * (high - low), np.inf)
 
 
-def _idf(view: Census) -> np.ndarray:
-    return (np.log((1 + view.n_rows) / (1 + view.nonzero)) + 1) * (view.nonzero > 0)
-
-
-def _write_present(samples: Samples | None, present: Rows, rows: slice) -> None:
-    shape = rows.stop - rows.start, present.shape[1]
-    present[rows] = np.ones(shape) if samples is None else samples.read_unweighted(rows)[1]
+def _mark_present(data: tuple[list[Block], np.ndarray] | None, rows: range, n_views: int) -> np.ndarray:
+    return np.ones((len(rows), n_views), bool) if data is None else data[1]
 
 
 class _SampleSource(Views):
@@ -179,14 +191,17 @@ class _SampleSource(Views):
         return [*(to_sparse(block) if sparse else block for block, sparse in pairs), present]
 
 
-def _zero_moments(widths: Sequence[int]) -> tuple[np.ndarray, ...]:
-    return tuple(np.zeros((3, width)) for width in widths)
+def measuring_spread(widths: Sequence[int]) -> Pass:
+    """Sums each column's count, values and squares."""
+    return Pass(_add_moments, shares=spec(2, sum(widths)), sums=tuple(spec(3, width) for width in widths))
 
 
-def _add_block_moments(
-    samples: Samples, bounds: dict[int, tuple[np.ndarray, np.ndarray]], rows: slice, moments: tuple[np.ndarray, ...]
+def _add_moments(
+    data: tuple[list[Block], np.ndarray],
+    bounds: dict[int, tuple[np.ndarray, np.ndarray]],
+    moments: tuple[np.ndarray, ...],
 ) -> None:
-    blocks, present = samples.read_unweighted(rows)
+    blocks, present = data
     for (view, (middles, reaches)), own in zip(bounds.items(), moments, strict=True):
         usual = count_beyond(blocks[view], middles, reaches) <= _FAR_SHARE * len(middles)
         add_moments(own, present_rows(blocks[view], present[:, view] & usual), middles, _ABSURD * reaches)

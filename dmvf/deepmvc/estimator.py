@@ -121,14 +121,14 @@ class DeepMVC(Clusters):
                 given = in_order_of(matrices, self.init, "init")
                 labels, identities["init"] = starts.read_labels(engine, given, int(self.n_clusters))
             data = self._read(engine, matrices, mask is not None, progress)
-            for name, census, matrix in zip(name_views(views, "view"), data.census, matrices, strict=False):
-                identities[name] = census.summary.identity(matrix.shape)
+            for name, summary, matrix in zip(name_views(views, "view"), data.summaries, matrices, strict=False):
+                identities[name] = summary.identity(matrix.shape)
             checkpoint = self._open_checkpoint(engine, identities)
             solver = Solver(data, int(self.n_clusters), self.residuals, partial(self._start, data, labels, progress))
-            state = self._minimize(solver, Stopping(self.max_iter, self.tol), checkpoint, progress)
-            results = self._describe(data, state)
+            stopping = Stopping(self.max_iter, self.tol)
+            results = self._minimize(engine, solver, partial(self._describe, data), stopping, checkpoint, progress)
 
-        self._record_fit(views, matrices[: len(data.census)], is_lazy(matrices), **results)
+        self._record_fit(views, matrices[: len(data.summaries)], is_lazy(matrices), **results)
         if (found := np.count_nonzero(self.cluster_sizes_)) < self.n_clusters:
             from sklearn.exceptions import ConvergenceWarning
 
@@ -192,7 +192,7 @@ class DeepMVC(Clusters):
         progress.say(f"checking {engine.plan.n_rows:,} samples")
         return Dataset(
             engine,
-            prepare_samples(engine, matrices, has_mask),
+            prepare_samples(engine, matrices, has_mask, repeated=True),
             weighted=self.preprocess is not None,
             n_clusters=int(self.n_clusters),
             n_start_clusters=self._n_start_clusters(engine.plan.n_rows),

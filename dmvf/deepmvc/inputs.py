@@ -1,26 +1,20 @@
-"""Reading views that some samples lack, and the first pass over them."""
+"""Reading views that some samples lack."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dmvf.deepmvc.centres import Centres
 from dmvf.engine.engine import Engine
 from dmvf.engine.views import Views
 from dmvf.errors import InputError, listed
-from dmvf.kernels.blocks import Block, Csr, take, to_dense
-from dmvf.kernels.values.hashing import fingerprint
+from dmvf.kernels.blocks import Block, Csr, to_dense
 from dmvf.kernels.values.weighting import to_sparse
-from dmvf.preprocess.survey import Summary, check_values
-from dmvf.preprocess.weighting import Weighting, add_nonzero_counts
+from dmvf.preprocess.survey import check_values
+from dmvf.preprocess.weighting import Weighting
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.missing import cleared, missing_rows
 from dmvf.storage.pairing import require_same_ids
-
-_SPARSE_SHARE = 0.1
 
 
 class Samples(Views):
@@ -62,8 +56,7 @@ class Samples(Views):
         return blocks, present
 
     def weigh(self, blocks: Sequence[Block]) -> list[Block]:
-        pairs = zip(blocks, self.idf, strict=True)
-        return [block if idf is None else Weighting(idf, "log1p", unit_rows=True).apply(block) for block, idf in pairs]
+        return weigh_counts(blocks, self.idf)
 
     def _read_mask(self, rows: slice) -> np.ndarray:
         if self.mask is None:
@@ -75,6 +68,11 @@ class Samples(Views):
                 "It must hold 1 or True where a sample has a view, and 0 or False where it has not."
             )
         return np.ascontiguousarray(values != 0)
+
+
+def weigh_counts(blocks: Sequence[Block], idf: Sequence[np.ndarray | None]) -> list[Block]:
+    pairs = zip(blocks, idf, strict=True)
+    return [block if own is None else Weighting(own, "log1p", unit_rows=True).apply(block) for block, own in pairs]
 
 
 def open_mask(engine: Engine, mask: Any, views: Sequence[Matrix], view_names: Sequence[str] | None) -> list[Matrix]:
@@ -95,75 +93,16 @@ def open_mask(engine: Engine, mask: Any, views: Sequence[Matrix], view_names: Se
 
 
 def prepare_samples(
-    engine: Engine, matrices: Sequence[Matrix], has_mask: bool, idf: Sequence[np.ndarray | None] | None = None
+    engine: Engine,
+    matrices: Sequence[Matrix],
+    has_mask: bool,
+    idf: Sequence[np.ndarray | None] | None = None,
+    repeated: bool = False,
 ) -> Samples:
     """`matrices` are the planned views, and then the mask if there is one."""
-    views = engine.prepare(matrices)
+    views = engine.prepare(matrices, repeated)
     mask = views.pop() if has_mask else None
     return Samples(views, np.dtype(engine.plan.dtype), mask, idf)
-
-
-@dataclass
-class Census:
-    """What the first pass learns of one view, from the rows that are present."""
-
-    nonzero: np.ndarray  # for each column, the rows that use it
-    summary: Summary = field(default_factory=Summary)
-    n_rows: int = 0
-    n_negative_blocks: int = 0
-    distinct: list[int] = field(default_factory=list)  # fingerprints of enough rows to tell whether any differ
-
-    @property
-    def is_sparse(self) -> bool:
-        """Whether few values are non-zero, however they are stored."""
-        return bool(self.nonzero.sum() < _SPARSE_SHARE * self.n_rows * len(self.nonzero))
-
-    @property
-    def is_counts(self) -> bool:
-        return self.is_sparse and not self.n_negative_blocks
-
-    @property
-    def varies(self) -> bool:
-        return len(set(self.distinct)) > 1
-
-    def add(self, block: Block) -> None:
-        self.n_rows += len(block)
-        add_nonzero_counts(self.nonzero, block)
-        if not self.n_negative_blocks:
-            self.n_negative_blocks += bool((block.data if isinstance(block, Csr) else block).min(initial=0) < 0)
-        if len(block) and not self.varies:
-            first = Centres([to_dense(block[:1])], block.dtype)
-            furthest = int(np.argmax(first.squared_residuals(0, block, np.zeros(len(block), np.int32))))
-            found = {fingerprint(to_dense(block[row : row + 1]), 0) for row in (0, furthest)}
-            self.distinct = [*found.union(self.distinct)]
-
-
-def take_census(engine: Engine, samples: Samples, with_digest: bool) -> tuple[tuple[Census, ...], int]:
-    """Refuse bad values. Returns each view's census, and the number of samples that have any view."""
-    step = partial(_count_block, samples, with_digest)
-    views, n_usable = engine.map_reduce(step, partial(_empty_census, samples.widths))
-    return views, int(n_usable[0])
-
-
-def present_rows(block: Block, present: np.ndarray) -> Block:
-    return block if present.all() else take(block, np.flatnonzero(present))
-
-
-def _empty_census(widths: Sequence[int]) -> tuple[tuple[Census, ...], np.ndarray]:
-    return tuple(Census(np.zeros(width, np.int64)) for width in widths), np.zeros(1, np.int64)
-
-
-def _count_block(
-    samples: Samples, with_digest: bool, rows: slice, totals: tuple[tuple[Census, ...], np.ndarray]
-) -> None:
-    blocks, present = samples.read_unweighted(rows)
-    views, n_usable = totals
-    n_usable += len(present) if present.all() else np.count_nonzero(present.any(axis=1))
-    for matrix, block, has, census in zip(samples.matrices, blocks, present.T, views, strict=True):
-        census.summary.add(matrix.name, block, rows.start, False, with_digest)
-        census.add(present_rows(block, has))
-        if with_digest and not has.all():
-            census.summary.digest += fingerprint((~has[:, None]).astype(float), rows.start)
 
 
 def _require_counts(name: str, block: Csr, first_row: int) -> None:

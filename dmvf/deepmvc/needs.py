@@ -1,17 +1,22 @@
 """The memory that DeepMVC needs beside its input."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
 from dmvf.base.footprint import name_bytes
-from dmvf.deepmvc.init.kmeans import MAX_PASSES
+from dmvf.deepmvc.dataset import measuring_spread
+from dmvf.deepmvc.init.kmeans import MAX_PASSES, assigning
 from dmvf.deepmvc.init.pca import MAX_AXIS_VALUES
 from dmvf.deepmvc.init.sketch import LARGE_JOBS, MAX_NEIGHBORS, view_rank
-from dmvf.engine.plan import Needs
-from dmvf.kernels.blocks import padded_width
+from dmvf.deepmvc.passes import searching
+from dmvf.deepmvc.scoring import scoring_fitted
+from dmvf.engine.passes import Needs, size_of, spec
 from dmvf.preprocess.sampling import sample_size, sample_values
-from dmvf.storage.batches import TABLE_BYTES
+from dmvf.preprocess.survey import surveying
 from dmvf.storage.matrices import Matrix
 
 
@@ -19,48 +24,29 @@ def fit_needs(
     views: Sequence[Matrix], n_clusters: int, start: str, n_start_clusters: int, weighted: bool, dtype: np.dtype
 ) -> Needs:
     """`start` is a name of `init`, or "labels". `n_start_clusters` is the most clusters that it makes."""
-    widest = max(n_clusters, n_start_clusters)
-    n_features = sum(view.shape[1] for view in views)
-    sums = widest * n_features * 8
-    centres = (widest + padded_width(widest, dtype)) * n_features * dtype.itemsize
+    widths, widest = [view.shape[1] for view in views], max(n_clusters, n_start_clusters)
     by_kmeans, by_sketch = start in ("kmeans", "layerwise"), start in ("auto", "spectral")
     sampled = weighted or start != "labels"
-    driver = 3 * sums + sampled * _sample_bytes(views, widest, dtype)
-    if by_sketch:
-        driver += _sketch_bytes(views, n_clusters)
-    elif by_kmeans:
-        driver += 64 * max(view.shape[1] for view in views) * (4 + dtype.itemsize)
-    n_passes = 2 + sampled + 2 * weighted + by_kmeans * (MAX_PASSES - 1)
-    return Needs(
-        row_bytes=48 * len(views) + 48,
-        sample_bytes=2 * (dtype.itemsize + 4) * (len(views) + 1),
-        shared_bytes=centres + weighted * 40 * n_features,
-        total_bytes=max(sums, 24 * n_features),
+    search = replace(
+        searching(widest, widths, dtype), rank=n_clusters + 16, row_work=len(views) * 20 * (n_clusters + 16)
+    )
+    stages = [search, surveying(widths, len(views)), measuring_spread(widths), scoring_fitted(n_clusters, widths)]
+    if by_kmeans:
         # Each thread may run a restart of k-means.
-        temporary_bytes=by_kmeans * (2 * sums + centres) + 128 * 16 * widest * len(views),
-        driver_bytes=driver + name_bytes(views),
-        rank=n_clusters + 16,
-        row_work=len(views) * 20 * (n_clusters + 16),
-        weighted=weighted,
-        passes=f"up to {n_passes} to start, then 1 an iteration, and 1 to score the samples",
-    )
+        restart = search.sums, search.sums, search.shares, search.task_temporaries
+        stages.append(replace(assigning(widest, widths, len(views)), task_temporaries=restart))
 
-
-def measuring_needs(
-    widths: Sequence[int], n_clusters: int, result_bytes: int, weighted: bool, dtype: np.dtype, held_bytes: int
-) -> Needs:
-    """`held_bytes` is what the model holds."""
-    centre_bytes = (2 * n_clusters + 16) * sum(widths) * dtype.itemsize
-    return Needs(
-        row_bytes=result_bytes + 16 * len(widths) + 48,
-        sample_bytes=result_bytes,
-        shared_bytes=centre_bytes,
-        total_bytes=0,
-        driver_bytes=2 * centre_bytes + held_bytes,
-        reserved_bytes=TABLE_BYTES,
-        rank=n_clusters + 16,
-        weighted=weighted,
-    )
+    # The driver has earlier sums and their means, and the start's sample and what it makes of that.
+    held = [search.sums] * 3 + [name_bytes(views), sampled * _sample_bytes(views, widest, dtype)]
+    if by_sketch:
+        held.append(_sketch_bytes(views, n_clusters))
+    elif by_kmeans:
+        held.append(64 * max(widths) * (4 + dtype.itemsize))
+    weighting = weighted * size_of(spec(5, sum(widths)))
+    stages = [replace(stage, shares=(stage.shares, weighting)) for stage in stages]
+    n_passes = 2 + sampled + 2 * weighted + by_kmeans * (MAX_PASSES - 1)
+    passes = f"up to {n_passes} to start, then 1 an iteration, and 1 to score the samples"
+    return reduce(or_, map(Needs.of, stages), Needs(weighted=weighted, passes=passes)).holding(held)
 
 
 def _sample_bytes(views: Sequence[Matrix], n_clusters: int, dtype: np.dtype) -> int:

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dmvf.deepmvc import passes as blocks
+from dmvf.deepmvc import passes
 from dmvf.deepmvc.centres import Centres, ClusterSums, Scales
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.init.starts import Start
-from dmvf.deepmvc.passes import Assignment
 from dmvf.engine.engine import Rows
+from dmvf.engine.passes import Pass
 from dmvf.kernels.blocks import to_dense
 from dmvf.preprocess.sampling import take_rows
+from dmvf.search.top_k import TopK
 from dmvf.storage.chunks import ChunkedArray
 
 # A centre exactly on a sample gives that sample so much weight that the centre could never leave it.
@@ -22,6 +22,14 @@ _RECOVERY_OFFSET = 0.1
 # A sample's loss in a view is sqrt(e² + eps) + toll. Weighted views have a variance of 1, so that these can bound
 # the weight of a sample or a view that is fitted exactly. Views as given have the authors' loss.
 _WEIGHTED_LOSS, _AUTHORS_LOSS = (0.05**2, 0.25), (float(np.finfo(np.float64).eps), 0.0)
+_SAMPLE_WEIGHTS = "closeness"  # their name in stored checkpoints
+
+
+@dataclass(frozen=True)
+class Assignment:
+    labels: Rows | None  # (samples,); at the start None, (samples, 1), or (samples, views) if each view has its own
+    sample_weights: Rows  # (samples, views)
+    bounds: Rows | None = None  # (samples,): no other centre is nearer than this
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class State:
     scales: Scales
     trust: np.ndarray  # each view's factor in the objective
     floor: float = 0.0
-    shrink: float = 0.0  # as `Step` has it
+    shrink: float = 0.0  # as `Iterate` has it
 
 
 @dataclass(frozen=True)
@@ -53,20 +61,25 @@ class Solver:
         return self._search(state, centres, fitted if self.residuals == "previous" else None)
 
     def start(self) -> State:
-        present, n_views = self.data.find_present(), len(self.data.census)
+        present, n_views = self.data.find_present(), len(self.data.summaries)
         start = self.find_start(present)
         centres = [view.astype(self.data.views.dtype) for view in start.sums.means()]
-        labels = np.empty(0, np.int32) if start.labels is None else start.labels
         trust = self.data.informative * start.trust
         state = State(
-            Assignment(labels, present), start.sums, trust / n_views, centres, start.scales, trust, start.floor
+            Assignment(start.labels, present), start.sums, trust / n_views, centres, start.scales, trust, start.floor
         )
         # This pass also weighs the samples, so that outliers do not drag the first centres of all the data.
         return self._search(state, self._prepare(centres, state), None)[0] if start.labels is None else state
 
     def snapshot(self, state: State) -> Mapping[str, Any]:
+        assignment = state.assignment
+        per_sample = {
+            "labels": assignment.labels,
+            _SAMPLE_WEIGHTS: assignment.sample_weights,
+            "bounds": assignment.bounds,
+        }
         return {
-            **{name: rows for name, rows in vars(state.assignment).items() if rows is not None},
+            **{name: rows for name, rows in per_sample.items() if rows is not None},
             **{f"sums{view}": sums for view, sums in enumerate(state.sums.sums)},
             **{f"centres{view}": centres for view, centres in enumerate(state.centres)},
             **{f"scales{view}": scales for view, scales in enumerate(state.scales) if scales is not None},
@@ -80,12 +93,12 @@ class Solver:
         }
 
     def restore(self, arrays: Mapping[str, ChunkedArray]) -> State:
-        views = range(len(self.data.census))
+        views = range(len(self.data.summaries))
         sums = tuple(arrays[f"sums{view}"][:] for view in views)
         copy, dtype = self.data.engine.copy_rows, self.data.views.dtype
         bounds = copy(arrays["bounds"], dtype) if "bounds" in arrays else None
         return State(
-            Assignment(copy(arrays["labels"], np.int32), copy(arrays["closeness"], dtype), bounds),
+            Assignment(copy(arrays["labels"], np.int32), copy(arrays[_SAMPLE_WEIGHTS], dtype), bounds),
             ClusterSums(sums, arrays["totals"][:], arrays["sizes"][:], arrays["losses"][:]),
             arrays["view_weights"][:],
             [arrays[f"centres{view}"][:] for view in views],
@@ -101,11 +114,12 @@ class Solver:
     def _search(self, state: State, centres: Centres, previous: Centres | None) -> tuple[State, float]:
         engine, views = self.data.engine, self.data.views
         eps, toll = _WEIGHTED_LOSS if self.data.weighted else _AUTHORS_LOSS
-        new_rows = partial(engine.new_rows, dtype=views.dtype)
-        new = Assignment(engine.new_rows((), np.int32), new_rows((len(views.widths),)), new_rows(()))
-        step = blocks.Step(centres, previous, state.view_weights, eps, centres.drifts(state.centres), state.shrink)
-        search = partial(blocks.search_block, views, step, state.assignment, new)
-        sums = engine.map_reduce(search, partial(ClusterSums.zeros, self.n_clusters, views.widths))
+        old, drifts = state.assignment, centres.drifts(state.centres)
+        *new, sums = engine.run(
+            passes.searching(self.n_clusters, views.widths, views.dtype),
+            rows=(views, old.labels, old.sample_weights, old.bounds),
+            shared=[passes.Iterate(centres, previous, state.view_weights, eps, drifts, state.shrink)],
+        )
         counts = sums.sizes.sum(axis=1)
         losses, used = sums.losses + toll * counts, counts > 0
         # A view is weighed by the loss that it would have if every sample had it.
@@ -114,7 +128,7 @@ class Solver:
         )
         weighed = state.view_weights > 0
         shrink = float(np.sqrt((view_weights[weighed] / state.view_weights[weighed]).min(initial=1)))
-        after = State(new, sums, view_weights, centres.values, state.scales, state.trust, shrink=shrink)
+        after = State(Assignment(*new), sums, view_weights, centres.values, state.scales, state.trust, shrink=shrink)
         return after, float(view_weights @ losses)
 
     def _recover_empty(self, state: State, means: list[np.ndarray]) -> list[np.ndarray]:
@@ -122,18 +136,15 @@ class Solver:
         empty = np.flatnonzero(~state.sums.sizes.any(axis=0))
         if len(empty) == 0:
             return means
-        search = partial(blocks.find_worst_fitted, state.assignment, state.view_weights, len(empty))
-        rows = np.sort([row for _, row in blocks.worst_first(self.data.engine.map_reduce(search, list))[: len(empty)]])
-        labels, closeness = (
-            np.concatenate([values[row : row + 1] for row in rows])
-            for values in (state.assignment.labels, state.assignment.closeness)
-        )
-        samples, owners = (
-            take_rows(self.data.engine, self.data.views, rows),
-            blocks.label_columns(labels, len(means)),
-        )
-        for view, sample, own, near in zip(means, samples, owners, closeness.T, strict=True):
-            values = np.where(near[:, None] > 0, to_dense(sample), view[own])
+        engine, old = self.data.engine, state.assignment
+        finding = Pass(passes.find_worst_fitted, sums=TopK.spec(1, len(empty), float))
+        worst = engine.run(finding, (old.sample_weights, range(len(old.sample_weights))), [state.view_weights])
+        rows = np.sort(worst.indices[0])
+        assert old.labels is not None
+        labels, weights = (np.concatenate([x[row : row + 1] for row in rows]) for x in (old.labels, old.sample_weights))
+        samples, owners = take_rows(engine, self.data.views, rows), passes.label_columns(labels, len(means))
+        for view, sample, own, weight in zip(means, samples, owners, weights.T, strict=True):
+            values = np.where(weight[:, None] > 0, to_dense(sample), view[own])
             view[empty] = values + _RECOVERY_OFFSET * (view[own] - values)
         return means
 

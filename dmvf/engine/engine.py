@@ -1,40 +1,50 @@
-"""One job's access to threads or a cluster, its plan and its scratch storage."""
+"""One job's passes: the engine reads their inputs, runs them on threads or a cluster, and places their results."""
 
-import uuid
+import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from functools import partial
-from typing import Any
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dmvf.engine.arguments import require_same_rows
 from dmvf.engine.blas import one_blas_thread
-from dmvf.engine.passes import Pass, ShippedPass, Step, Total, run_here, run_on_cluster, run_on_threads
-from dmvf.engine.plan import Needs, Plan, make_plan
+from dmvf.engine.collections import DaskMatrix
+from dmvf.engine.graphs import Work
+from dmvf.engine.layout import Layout
+from dmvf.engine.lending import Lent
+from dmvf.engine.passes import Needs, Pass, Spec, spec
+from dmvf.engine.placed import PlacedMatrix, WorkerRows
+from dmvf.engine.plan import Plan, make_plan
 from dmvf.engine.resources import active_client, find_resources
+from dmvf.engine.shelves import LocalShelf, Shelf
 from dmvf.engine.signals import raise_if_stopped
+from dmvf.engine.threads import run_here, run_on_threads
 from dmvf.engine.views import KeptViews, Views
-from dmvf.engine.workers import check_workers, list_workers
+from dmvf.engine.workers import Workers, list_workers
 from dmvf.kernels.blocks import slices
 from dmvf.storage import files
-from dmvf.storage.chunks import ChunkedArray, rows_per_chunk
-from dmvf.storage.collections import as_dask_array, is_dask
+from dmvf.storage.chunks import ChunkedArray
+from dmvf.storage.collections import as_dask_array, is_dask, verify_own_sources
 from dmvf.storage.frames import index_frames, is_dask_frame
-from dmvf.storage.ids import TextArray, id_slices
+from dmvf.storage.ids import id_blocks
 from dmvf.storage.matrices import STREAM_BYTES, Matrix, SparseMatrix
 from dmvf.storage.opening import as_matrix
 from dmvf.storage.pairing import require_same_ids
 from dmvf.storage.scratch import Scratch
-from dmvf.storage.writing import blocks_of, store_blocks, store_frame
+from dmvf.storage.writing import blocks_of, named_as_frame, store_blocks, store_frame
 
-# One row for each sample, in memory or on scratch storage. Each is written once, by one pass.
-Rows = np.ndarray | ChunkedArray
+Result = TypeVar("Result")
+# One row for each sample. These outlive the engine: they are in memory or on scratch storage.
+StoredRows = np.ndarray | ChunkedArray
+# Each is written once, by one pass.
+Rows = StoredRows | WorkerRows
 
 
 class Engine:
-    """Use as a context manager: `open` the inputs, `prepare` them, then run passes."""
+    """Use as a context manager: `open` the inputs, `make_plan`, `prepare` them, then `run` passes."""
 
     plan: Plan
     takes_missing_rows = False
@@ -43,6 +53,7 @@ class Engine:
         self._client = active_client()
         self.resources = find_resources(max_memory, n_jobs, list_workers(self._client) if self._client else [])
         self.scratch, self._work_dir = Scratch(work_dir), work_dir
+        self.report: Callable[[str], object] = str  # hears of what makes a cluster slower than it might be
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "Engine":
@@ -55,38 +66,112 @@ class Engine:
             self.scratch.remove()
 
     def open(self, sources: Mapping[str, Any], fitted: Sequence[tuple[Any, Any]] = ()) -> list[Matrix]:
-        """Open matrices about the same samples. Dask collections are computed once, to scratch storage.
+        """Open matrices about the same samples. Dask collections are computed once: on the workers, or to scratch.
 
         For new samples, `fitted` has each view's feature names and reading options.
         """
         opened = {name: self._open(name, x) for name, x in index_frames(sources, fitted).items()}
         require_same_rows({name if is_dask(x) else x.name: x.shape for name, x in opened.items()})
         require_same_ids([x for x in opened.values() if not is_dask(x)])
-        return [self._copy(name, blocks_of(x, name, self._work_dir)) if is_dask(x) else x for name, x in opened.items()]
+        return [self._compute(name, x) if is_dask(x) else x for name, x in opened.items()]
 
     def make_plan(self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs) -> Plan:
         self.plan = make_plan(matrices, dtype, needs, self.resources)
         return self.plan
 
-    def prepare(self, matrices: Sequence[Matrix]) -> list[Matrix]:
-        """Put the planned matrices where the tasks will read them."""
-        if self._client:
-            folder = self.scratch.new_folder()
-            files.write(f"{folder}/probe", b"")
-            check_workers(self._client, [matrix.urls[0] for matrix in matrices if matrix.urls], folder)
-            files.remove(folder)
-        return [self._prepare(matrix) for matrix in matrices]
+    def prepare(self, matrices: Sequence[Matrix], repeated: bool = False) -> list[Matrix]:
+        """Put the planned matrices where the tasks will read them. Workers keep those that are read `repeated`ly."""
+        if self.plan.n_workers:
+            self._workers.place(len(self.plan.spans), self.plan.worker_room)
+        return [self.share(self._prepare(matrix), repeated) for matrix in matrices]
 
-    def share(self, matrix: Matrix) -> Matrix:
-        """Return a matrix that the driver made, in a form that tasks can read."""
-        return self._copy(matrix.name, matrix.stream()) if self._client else matrix
+    def share(self, matrix: Matrix, repeated: bool) -> Matrix:
+        """Return a matrix of the driver's in a form that tasks can read."""
+        if not self.plan.n_workers:
+            return matrix
+        source = matrix if isinstance(matrix, DaskMatrix) else Lent(matrix, self.report)
+        return PlacedMatrix(matrix, source, self._workers.new_shelf() if repeated else None, self.plan.block_rows)
 
     def keep(self, views: Views) -> Views:
-        """Return views for repeated passes, which hold on to their blocks if the plan has room."""
-        return KeptViews(views) if self.plan.keeps_blocks else views
+        """Return views for repeated passes, which hold on to their prepared blocks if the plan has room."""
+        return KeptViews(views, self.new_shelf(math.inf)) if self.plan.keeps_blocks else views
 
-    def new_rows(self, row_shape: tuple[int, ...], dtype: DTypeLike) -> Rows:
-        """Return a per-sample array for a pass to fill, block by block."""
+    def run(self, declared: Pass, rows: Sequence[Any], shared: Sequence[Any] = (), *, lasting: bool = False) -> Any:
+        """Run a pass over all rows. Returns the arrays that it writes and then its total, or the only one of them.
+
+        Each of `rows` is a source, as `read_rows` describes; a `range` gives the step its rows' indices. On a
+        cluster, the arrays stay on the workers unless they are to be `lasting`, and a lost worker's are lost.
+        """
+
+        def run() -> Any:
+            if self.plan.n_workers:
+                self._workers.rebalance()
+            return self.run_over(self.layout(), declared, rows, shared, lasting=lasting)
+
+        return run() if any(isinstance(source, WorkerRows) for source in rows) else self.attempt(run)
+
+    def run_over(
+        self,
+        layout: Layout,
+        declared: Pass,
+        rows: Sequence[Any],
+        shared: Sequence[Any] = (),
+        *,
+        lasting: bool = False,
+        mail: Any = None,
+    ) -> Any:
+        """Do as `run` does, with other tasks and blocks than the plan's, and only once."""
+        raise_if_stopped()
+        outputs = tuple(self._new_output(row, layout, lasting) for row in declared.writes)
+        work = Work(declared, layout, tuple(shared), outputs, mail)
+        if self.plan.n_workers:
+            total = self._workers.run(work, [self._for_workers(source) for source in rows])
+        else:
+            total = run_on_threads(work, rows, self.plan.n_threads)
+        results = [*(map(self.lasting, outputs) if lasting else outputs), *([] if total is None else [total])]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def collect(self, source: Any) -> list[Any]:
+        """Bring each block of a source to the driver, leaving out None."""
+        return self.run(Pass(_as_it_is), [source])
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Return `function(item)` for every item, in order, leaving out None."""
+        return self.run_over(self.layout_of(len(items)), Pass(partial(_on_item, function)), [items]) if items else []
+
+    def run_here(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+        """Run independent jobs on the driver, in threads unless the whole job is too small for them."""
+        n_threads = self.resources.driver_threads if self.plan.n_workers else self.plan.n_threads
+        return run_here(jobs, 1 if len(self.plan.spans) == 1 else n_threads)
+
+    def attempt(self, function: Callable[[], Result]) -> Result:
+        """Call a function, and again whenever a worker is lost. It must use no rows that workers held before."""
+        return self._workers.attempt(function) if self.plan.n_workers else function()
+
+    def recover(self, loss: str, n_losses: int) -> None:
+        """Go on without a lost worker, after a `WorkerLost` that no attempt caught."""
+        self._workers.recover(loss, n_losses)
+
+    def layout(self, spans: Sequence[slice] | None = None, block_rows: int | None = None) -> Layout:
+        """Return the plan's tasks and blocks. Other `spans` of the same rows run where their first rows are."""
+        homes = tuple(self._workers.homes) if self.plan.n_workers else ()
+        planned = Layout(self.plan.spans, block_rows or self.plan.block_rows, homes)
+        if spans is None:
+            return planned
+        return Layout(tuple(spans), planned.block_rows, homes and tuple(planned.home_of(s.start) for s in spans))
+
+    def layout_of(self, n_items: int) -> Layout:
+        """Split items, such as a shuffle's groups, into enough tasks to even out unequal ones."""
+        n_tasks = 1 if self.plan.n_slots == 1 else 4 * self.plan.n_slots
+        spans, homes = slices(n_items, -(-n_items // n_tasks)), self.layout().homes
+        return Layout(tuple(spans), 1, homes and tuple(homes[s.start * len(homes) // n_items] for s in spans))
+
+    def new_shelf(self, room: float) -> Shelf:
+        """Return a place for values that tasks make. On threads, `room` bytes of them stay in memory."""
+        return self._workers.new_shelf() if self.plan.n_workers else LocalShelf(room, self.scratch)
+
+    def new_rows(self, row_shape: tuple[int, ...], dtype: DTypeLike) -> StoredRows:
+        """Return a per-sample array to be filled block by block."""
         shape = (self.plan.n_rows, *row_shape)
         if self.plan.results_in_memory:
             return np.empty(shape, dtype)
@@ -95,33 +180,49 @@ class Engine:
         return rows
 
     def copy_rows(self, source: Any, dtype: DTypeLike) -> Rows:
-        """Return a per-sample array with the values of one that perhaps only the driver can read."""
-        copy = self.new_rows(source.shape[1:], dtype)
-        for rows in slices(len(copy), self.plan.block_rows):
-            copy[rows] = np.asarray(source[rows])
-        return copy
+        """Return a per-sample array with the values of a stored array or a dense matrix."""
+        copying = Pass(_as_it_is, writes=(spec(*source.shape[1:], dtype=dtype),))
+        return self.run(copying, [self.share(source, False) if isinstance(source, Matrix) else source])
 
-    def map_reduce(self, step: Step[Total], zero: Callable[[], Total], group_rows: int | None = None) -> Total:
-        """Call `step(rows, total)` for every block, and return the sum of the tasks' totals.
+    def lasting(self, rows: Rows) -> StoredRows:
+        """Return rows that outlive the workers."""
+        if not isinstance(rows, WorkerRows):
+            return rows
+        stored = self._store_rows(rows, url := self.scratch.new_folder())
+        self.scratch.tie(url, stored)
+        return stored
 
-        With `group_rows`, each call is a task of its own and covers that many rows.
-        """
-        spans = slices(self.plan.n_rows, group_rows) if group_rows else self.plan.spans
-        return self._run(Pass(step, zero, group_rows or self.plan.block_rows), spans)
+    @cached_property
+    def _workers(self) -> Workers:
+        workers = Workers(self._client, self.report)
+        self._cleanup.callback(workers.close)
+        return workers
 
-    def collect(self, step: Callable[[slice], Any], group_rows: int | None = None) -> list[Any]:
-        """Return `step(rows)` for every block, in order, leaving out None."""
-        return self.map_reduce(partial(_append_result, step), list, group_rows)
+    def _new_output(self, row: Spec, layout: Layout, lasting: bool) -> Rows:
+        if not self.plan.n_workers:
+            return self.new_rows(row.shape, row.dtype)
+        if lasting:
+            stored = self.new_rows(row.shape, row.dtype)
+            if self._workers.can_write(stored.url, self.scratch.url):  # type: ignore[union-attr]
+                return stored
+        return WorkerRows(self._workers.new_shelf(), layout, row, self._store_rows)
 
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        """Return `function(item)` for every item, in order, leaving out None. Each call is a task."""
-        step = partial(_append_result, partial(_call_on_item, function, items))
-        return self._run(Pass(step, list, 1), slices(len(items), 1)) if items else []
+    def _store_rows(self, rows: WorkerRows, url: str) -> ChunkedArray:
+        """Write a chunk for each block: from the workers if they can, and otherwise through the driver."""
+        stored = ChunkedArray(url, rows.shape, rows.dtype, rows.layout.block_rows)
+        files.make_folder(url)
+        is_scratch = files.contains(self.scratch.url, url)
+        if self._workers.can_write(url, self.scratch.url if is_scratch else url.rsplit("/", 2)[0]):
+            checksums = self.run_over(rows.layout, Pass(_write_chunk), [rows, range(len(rows))], [stored])
+        else:
+            checksums = [stored.write_chunk(block, rows[block]) for block in slices(len(rows), stored.chunk_rows)]
+        stored.write_metadata(checksums)
+        return stored
 
-    def run_here(self, jobs: Sequence[Callable[[], Total]]) -> list[Total]:
-        """Run independent jobs on the driver, in threads unless the whole job is too small for them."""
-        is_small = len(self.plan.spans) == 1
-        return run_here(jobs, 1 if is_small else self.resources.driver_threads if self._client else self.plan.n_threads)
+    def _for_workers(self, source: Any) -> Any:
+        if isinstance(source, WorkerRows):
+            self._workers.require_living(source.layout.homes)
+        return Lent(source) if isinstance(source, StoredRows) else source
 
     def _open(self, name: str, source: Any) -> Any:
         if not is_dask_frame(source):
@@ -130,28 +231,29 @@ class Engine:
                 opened.hides_missing = not self.takes_missing_rows
             return opened
         ids = Scratch(self._work_dir)
-        self._cleanup.callback(files.remove, url := self.scratch.new_folder())
-        matrix = store_frame(url, source, name, ids)
+        if self._client:
+            values = DaskMatrix(source, name, self._workers)
+            matrix = named_as_frame(values, source, id_blocks(values.ids()), ids)
+        else:
+            self._cleanup.callback(files.remove, url := self.scratch.new_folder())
+            matrix = store_frame(url, source, name, ids)
         if matrix.row_ids is not None:  # The results are named after this engine has closed.
             ids.tie(ids.url, matrix.row_ids)
         return matrix
 
-    def _run(self, work: Pass, spans: Sequence[slice]) -> Any:
-        raise_if_stopped()
-        if self._client:
-            with closing(ShippedPass(work, self.scratch)) as shipped:
-                return run_on_cluster(shipped, spans, self._client)
-        with closing(work):
-            return work.run(spans[0]) if len(spans) == 1 else run_on_threads(work, spans, self.plan.n_threads)
+    def _compute(self, name: str, array: Any) -> Matrix:
+        if not self._client:
+            return self._copy(name, blocks_of(array, name, self._work_dir))
+        verify_own_sources(array)
+        return DaskMatrix(array, name, self._workers)
 
     def _prepare(self, matrix: Matrix) -> Matrix:
         if matrix.name in self.plan.loaded:
             return matrix.loaded()
         if matrix.name in self.plan.copied:
             # The taller the bands, the fewer times a tall chunk is decoded.
-            return self._copy(
-                matrix.name, matrix.stream(STREAM_BYTES if matrix.in_memory else self.plan.thread_bytes // 2)
-            )
+            band_bytes = STREAM_BYTES if self.plan.n_workers else self.plan.thread_bytes // 2
+            return self._copy(matrix.name, matrix.stream(band_bytes))
         return matrix
 
     def _copy(self, name: str, blocks: Any) -> Matrix:
@@ -160,30 +262,13 @@ class Engine:
         return store_blocks(url, blocks, name)
 
 
-def as_dask(rows: Rows | TextArray) -> Any:
-    """Wrap a per-sample array lazily. Its scratch files last as long as the result does."""
-    import dask.array
-
-    stored = rows.chunk_rows if isinstance(rows, ChunkedArray) else 1
-    height = stored * max(8 * rows_per_chunk(rows.shape[1:], rows.dtype) // stored, 1)
-    heights = tuple(run.stop - run.start for run in id_slices(rows)) if isinstance(rows, TextArray) else height
-    return dask.array.map_blocks(
-        partial(_read_chunk, rows),
-        chunks=dask.array.core.normalize_chunks((heights, *rows.shape[1:]), rows.shape),
-        meta=np.empty((0,) * len(rows.shape), rows.dtype),
-        dtype=rows.dtype,
-        name=f"dmvf-rows-{uuid.uuid4().hex}",
-    )
+def _as_it_is(block: Any) -> Any:
+    return block
 
 
-def _read_chunk(rows: Rows | TextArray, block_info: Any = None) -> np.ndarray:
-    return rows[slice(*block_info[None]["array-location"][0])]
+def _on_item(function: Callable[[Any], Any], items: Sequence[Any]) -> Any:
+    return function(items[0])
 
 
-def _append_result(step: Callable[[slice], Any], rows: slice, results: list[Any]) -> None:
-    if (result := step(rows)) is not None:
-        results.append(result)
-
-
-def _call_on_item(function: Callable[[Any], Any], items: Sequence[Any], place: slice) -> Any:
-    return function(items[place.start])
+def _write_chunk(block: np.ndarray, rows: range, stored: ChunkedArray) -> int:
+    return stored.write_chunk(slice(rows.start, rows.stop), block)

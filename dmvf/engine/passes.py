@@ -1,177 +1,137 @@
-"""One pass over the rows as a Dask graph: `map_blocks` over spans of rows, then a sum in a fixed order.
+"""How a pass over the rows is declared, and the memory that follows from declarations."""
 
-A pass is declared by a block step and a running total. `step(rows, total)` adds one block's share to `total`,
-which `zero()` makes. Totals are dataclasses, tuples, arrays and numbers, which are added, or lists, which are
-joined. No pass's graph refers to another's, so the scheduler keeps no lineage.
-"""
-
-import copy
 import dataclasses
-import functools
-import pickle
-import uuid
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-import cloudpickle
-import dask.threaded
 import numpy as np
-from dask.sizeof import sizeof
+from numpy.typing import DTypeLike
 
-from dmvf.engine.blas import one_blas_thread, touch_blas_buffer
-from dmvf.engine.resources import reuse_freed_blocks
-from dmvf.errors import DmvfError
-from dmvf.kernels.blocks import aligned_empty
-from dmvf.storage import files
-from dmvf.storage.scratch import Scratch
-
-Total = TypeVar("Total")
-Step = Callable[[slice, Total], object]
-# Larger arrays go through the store, not the scheduler.
-_INLINE_BYTES = 32 << 10
-_WORK_KEY = "dmvf-work"
+from dmvf.kernels.blocks import padded_width, padded_zeros
 
 
+@dataclass(frozen=True)
+class Spec:
+    """An array that does not exist yet, or one row of a per-sample array."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    padded: bool  # whether rows fill whole cache lines, as the products need
+    fill: float
+
+    @property
+    def nbytes(self) -> int:
+        shape = (*self.shape[:-1], padded_width(self.shape[-1], self.dtype)) if self.padded else self.shape
+        return math.prod(shape) * self.dtype.itemsize
+
+
+def spec(*shape: int, dtype: DTypeLike = float, padded: bool = False, fill: float = 0) -> Any:
+    """Describe an array. The result can stand wherever the array will, such as in a dataclass of sums."""
+    return Spec(tuple(map(int, shape)), np.dtype(dtype), padded, fill)
+
+
+@dataclass(frozen=True)
 class Pass:
-    """The work of one pass, for threads that share this process's memory."""
+    """What to do with each block of rows: `step(*blocks, *shared, total)`.
 
-    def __init__(self, step: Step[Any], zero: Callable[[], Any], block_rows: int) -> None:
-        self._work: tuple[Step[Any], Callable[[], Any]] | None = (step, zero)
-        self._block_rows = block_rows
+    The step gets a block of each of the run's `rows`, then the run's `shared` values, and changes none of them.
+    It returns a block for each of `writes`, and adds its share to `total`, which is one task's copy of `sums`.
+    If there are no `sums`, it gets no `total`. If there are no `writes` either, its results are listed in order.
 
-    def run(self, span: slice) -> Any:
-        if self._work is None:
-            return None
-        reuse_freed_blocks()
-        touch_blas_buffer()
-        step, zero = self._work
-        total = zero()
-        for start in range(span.start, span.stop, self._block_rows):
-            if self._work is None:
-                break
-            step(slice(start, min(start + self._block_rows, span.stop)), total)
-        return total
+    The other fields are for the plan alone. Memory is given as specs, arrays or counts of bytes, also in tuples.
+    """
 
-    def close(self) -> None:
-        """Stop threads that are still running, and let go of the arrays without waiting for the collector."""
-        self._work = None
+    step: Callable[..., Any]
+    reads: tuple[Spec, ...] = ()  # a row of each per-sample array; the engine knows the input matrices
+    shares: Any = ()
+    writes: tuple[Spec, ...] = ()  # a row of each
+    sums: Any = None  # specs and numbers, in tuples and dataclasses; or a list, to which the step appends
+    row_temporaries: Any = ()
+    task_temporaries: Any = ()
+    rank: int = 0  # multiply-adds for each value of the input
+    row_work: int = 0  # further multiply-adds for each row
 
 
-class ShippedPass:
-    """A pass for a cluster's workers. They read its large arrays from scratch storage, which outlives them."""
+@dataclass(frozen=True)
+class Needs:
+    """What a job needs beside its input. Sizes are in bytes."""
 
-    def __init__(self, work: Pass, scratch: Scratch) -> None:
-        large: list[pickle.PickleBuffer] = []
+    row_bytes: int = 0  # for each row of a block
+    sample_bytes: int = 0  # per-sample arrays that exist at one time, for each row of the data
+    shared_bytes: int = 0  # what every task reads
+    total_bytes: int = 0  # a task's sums
+    task_bytes: int = 0  # those, and its temporaries
+    driver_bytes: int = 0  # what is shared, one total, and what only the driver holds
+    rank: int = 0
+    row_work: int = 0
+    shuffle_bytes: int = 0  # the rows that are on their way between tasks
+    reserved_bytes: int = 0  # for what follows the passes, if their results stay in memory
+    weighted: bool = False  # whether each block is copied to weigh it
+    passes: str = ""  # their number, in words
 
-        def is_inline(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes > _INLINE_BYTES:
-                large.append(buffer)
-            return buffer.raw().nbytes <= _INLINE_BYTES
+    @classmethod
+    def of(cls, *passes: Pass, driver: Any = (), **more: Any) -> "Needs":
+        """Derive the needs of passes whose results exist together, beside what the `driver` holds."""
 
-        # The pickle travels in the task graph. Only raw numbers go to files.
-        self._pickle = cloudpickle.dumps(work, protocol=5, buffer_callback=is_inline)
-        self._sizes = [buffer.raw().nbytes for buffer in large]
-        self._folder = scratch.new_folder() if large else None
-        for index, buffer in enumerate(large):
-            files.write_checked(f"{self._folder}/{index}", np.frombuffer(buffer.raw(), np.uint8))
+        def most(*fields: str) -> int:
+            return max(size_of([getattr(one, field) for field in fields]) for one in passes)
 
-    def run(self, span: slice) -> Any:
-        try:
-            buffers = [files.read_checked(f"{self._folder}/{i}", aligned_empty(n)) for i, n in enumerate(self._sizes)]
-            with one_blas_thread():
-                return pickle.loads(self._pickle, buffers=buffers).run(span)
-        except DmvfError as error:
-            # The driver raises it. Raised here, Dask would bury the message under its own report.
-            return error.with_traceback(None)
+        return cls(
+            row_bytes=most("reads", "writes", "row_temporaries"),
+            sample_bytes=most("reads") + size_of([one.writes for one in passes]),
+            shared_bytes=most("shares"),
+            total_bytes=most("sums"),
+            task_bytes=most("sums", "task_temporaries"),
+            driver_bytes=most("shares", "sums") + size_of(driver),
+            rank=most("rank"),
+            row_work=most("row_work"),
+            **more,
+        )
 
-    def close(self) -> None:
-        if self._folder:
-            files.remove(self._folder)
+    def __or__(self, other: "Needs") -> "Needs":
+        """Return the needs of two stages, of which one follows the other."""
+        return Needs(**{name: max(value, getattr(other, name)) for name, value in vars(self).items()})
 
-
-def run_on_threads(work: Pass, spans: Sequence[slice], n_threads: int) -> Any:
-    graph, key = _graph_for_threads(_heights(spans))
-    return dask.threaded.get({**graph, _WORK_KEY: work}, key, num_workers=n_threads).total
-
-
-def run_on_cluster(work: ShippedPass, spans: Sequence[slice], client: Any) -> Any:
-    # A cluster may run a task twice, so there a sum must leave its inputs as they are.
-    graph = _build_graph(_heights(spans), _add_copies, functools.partial(_run_span, work))
-    total = graph.compute(optimize_graph=False, scheduler=client).total
-    if isinstance(total, DmvfError):
-        raise total
-    return total
+    def holding(self, driver: Any) -> "Needs":
+        """Add what the driver holds through all stages."""
+        return dataclasses.replace(self, driver_bytes=self.driver_bytes + size_of(driver))
 
 
-def run_here(jobs: Sequence[Callable[[], Total]], n_threads: int) -> list[Total]:
-    """Run small independent jobs on the driver's threads."""
-    if n_threads == 1 or len(jobs) == 1:
-        return [job() for job in jobs]
-    graph = {("dmvf-job", index): (job,) for index, job in enumerate(jobs)}
-    return list(dask.threaded.get(graph, list(graph), num_workers=n_threads))
+def size_of(memory: Any) -> int:
+    """Add up specs, arrays and counts of bytes."""
+    if hasattr(memory, "nbytes") and not isinstance(memory, np.integer):
+        return memory.nbytes
+    if dataclasses.is_dataclass(memory):
+        return size_of([value for value in vars(memory).values() if not isinstance(value, int)])
+    if isinstance(memory, tuple | list):
+        return sum(map(size_of, memory))
+    return int(memory) if isinstance(memory, int | np.integer) else 0
+
+
+def allocate(sums: Any) -> Any:
+    """Return a copy with an array in place of each spec."""
+    if isinstance(sums, Spec):
+        if sums.padded:
+            return padded_zeros(sums.shape[0], sums.shape[1], sums.dtype)
+        return np.full(sums.shape, sums.fill, sums.dtype) if sums.fill else np.zeros(sums.shape, sums.dtype)
+    if dataclasses.is_dataclass(sums):
+        copy = object.__new__(type(sums))
+        vars(copy).update({name: allocate(value) for name, value in vars(sums).items()})
+        return copy
+    return type(sums)(map(allocate, sums)) if isinstance(sums, tuple | list) else sums
 
 
 def add_totals(left: Any, right: Any) -> Any:
-    """Add `right` to `left`, in place where possible."""
-    if isinstance(left, DmvfError) or isinstance(right, DmvfError):
-        return left if isinstance(left, DmvfError) else right
+    """Add `right` to `left`, in place where possible. Lists are joined."""
     if left is None or right is None:
         return None
-    if dataclasses.is_dataclass(left):
+    if isinstance(left, tuple):
+        return tuple(map(add_totals, left, right))
+    if dataclasses.is_dataclass(left) and not hasattr(left, "__iadd__"):
         for name, value in vars(right).items():
             setattr(left, name, add_totals(getattr(left, name), value))
-    elif isinstance(left, tuple):
-        left = tuple(map(add_totals, left, right))
-    else:
-        left += right
+        return left
+    left += right
     return left
-
-
-@dataclasses.dataclass
-class _Partial:
-    """A task's result. It tells Dask its true size, from which Dask places tasks and decides what to spill."""
-
-    total: Any
-
-    def __sizeof__(self) -> int:
-        return _size_of(self.total)
-
-
-def _size_of(total: Any) -> int:
-    if dataclasses.is_dataclass(total):
-        total = tuple(vars(total).values())
-    return sum(map(_size_of, total)) if isinstance(total, tuple) else sizeof(total)
-
-
-def _heights(spans: Sequence[slice]) -> tuple[int, ...]:
-    return tuple(span.stop - span.start for span in spans)
-
-
-@functools.lru_cache(8)
-def _graph_for_threads(heights: tuple[int, ...]) -> tuple[dict[Any, Any], Any]:
-    """Building a graph takes longer than a small pass, so passes share one, and differ in the value of one key."""
-    total = _build_graph(heights, add_totals, _run_span, dask.delayed(None, name=_WORK_KEY))
-    return dict(total.dask), total.key
-
-
-def _build_graph(heights: tuple[int, ...], add: Callable[..., Any], run: Callable[..., Any], *arguments: Any) -> Any:
-    import dask.array
-
-    token = uuid.uuid4().hex
-    partial_totals = dask.array.map_blocks(
-        run, *arguments, chunks=(heights,), meta=np.empty(0, object), name=f"dmvf-blocks-{token}"
-    )
-    level, numbers = list(partial_totals.to_delayed(optimize_graph=False)), iter(range(len(heights)))
-    while len(level) > 1:
-        pairs = zip(level[::2], level[1::2], strict=False)
-        sums = [dask.delayed(add)(*pair, dask_key_name=(f"dmvf-sum-{token}", next(numbers))) for pair in pairs]
-        level = sums + level[2 * len(sums) :]
-    return level[0]
-
-
-def _add_copies(left: Any, right: Any) -> Any:
-    return add_totals(copy.deepcopy(left), right)
-
-
-def _run_span(work: Pass | ShippedPass, block_info: Any = None) -> _Partial:
-    return _Partial(work.run(slice(*block_info[None]["array-location"][0])))

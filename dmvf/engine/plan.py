@@ -7,6 +7,7 @@ order. (`keeps_blocks` also looks at the memory in use; it changes no result.)
 import itertools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,11 @@ from typing import Any
 import dask
 import numpy as np
 
-from dmvf.engine.resources import Resources, release_freed_memory, resident_bytes
+from dmvf.engine import lending
+from dmvf.engine.allocator import release_freed_memory
+from dmvf.engine.graphs import MAX_SUMMED_ROWS
+from dmvf.engine.passes import Needs
+from dmvf.engine.resources import Resources, resident_bytes
 from dmvf.errors import BudgetError
 from dmvf.storage.chunks import CHUNK_BYTES, ChunkedArray
 from dmvf.storage.foreign import ForeignArray
@@ -31,32 +36,20 @@ _EFFICIENT_ROWS = 512
 # Multiply-adds that take about as long as scheduling a pass.
 _MIN_TASK_WORK = 10**8
 _SPARSE_COST = 4
-# Bounds the rounding error of a task's float32 sums, and the work that is lost with a worker.
-_MAX_TASK_ROWS = 1 << 18
+# A cluster's task costs more to schedule, and its total must travel, so it is longer than a thread's.
+_MAX_WORKER_TASK_ROWS = 8 * MAX_SUMMED_ROWS
+# Multiply-adds that take about as long as a pass's round trip to a cluster, and as sending it one byte.
+_ROUND_TRIP_WORK, _BYTE_WORK = 4 * 10**9, 200
+# The driver adds up the last few totals if they are small, which saves a round of tasks.
+DRIVER_TOTALS, DRIVER_TOTAL_BYTES = 4, 8 << 20
 # The planner holds a few numbers for each.
 _MAX_BLOCKS = 1 << 20
 # Freed blocks are not all returned to the system at once.
 _ALLOCATOR_SLACK = 2
+# Blocks that come and go leave gaps between those that stay.
+_FRAGMENTATION = 1.15
 # Below these sizes, the fixed cost of each block, or of each file that carries rows along a graph, sets the speed.
 _SANE_ROWS, _SANE_BLOCK_BYTES, _SANE_PIECE_BYTES = 1024, 4 << 20, 256 << 10
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a method needs beside its input. Sizes are in bytes."""
-
-    row_bytes: int  # temporaries, per row of a block
-    sample_bytes: int  # per-sample results that exist at one time, per row of the data
-    shared_bytes: int  # arrays that every task reads
-    total_bytes: int  # one task's running total
-    driver_bytes: int  # further arrays on the driver
-    rank: int  # multiply-adds per value of the data
-    row_work: int = 0  # further multiply-adds per row
-    temporary_bytes: int = 0  # further temporaries of a thread
-    exchange_bytes: int = 0  # scratch space for moving rows along a graph
-    reserved_bytes: int = 0  # for what follows the passes, if their results stay in memory
-    weighted: bool = False  # whether each block is copied to weigh it
-    passes: str = "1"
 
 
 @dataclass(frozen=True)
@@ -79,9 +72,19 @@ class Plan:
     loaded: tuple[str, ...]
     copied: tuple[str, ...]
     keeps_blocks: bool
+    # On a cluster: a worker's memory for the blocks that it keeps, and the most that goes to its own disk.
+    worker_room: int = 0
+    worker_disk_bytes: int = 0
+
+    @property
+    def n_slots(self) -> int:
+        """The number of tasks that run at once."""
+        return min(self.n_threads * max(self.n_workers, 1), len(self.spans))
 
     def to_dict(self) -> dict[str, Any]:
-        listed = {key: value for key, value in vars(self).items() if key not in ("spans", "thread_bytes")}
+        listed = {
+            key: value for key, value in vars(self).items() if key not in ("spans", "thread_bytes", "worker_room")
+        }
         return {**listed, "n_blocks": -(-self.n_rows // self.block_rows), "n_tasks": len(self.spans)}
 
     def __str__(self) -> str:
@@ -97,6 +100,9 @@ class Plan:
             "read into memory": ", ".join(self.loaded) or "nothing",
             "copied to scratch": ", ".join(self.copied) or "nothing",
         }
+        if self.n_workers:
+            lines["per-sample results"] = "on the workers, and at the end on scratch disk"
+            lines["each worker's disk"] = format_size(self.worker_disk_bytes)
         return "\n".join(f"{label:<20}{text}" for label, text in lines.items())
 
 
@@ -125,14 +131,19 @@ def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resourc
     if 4 * resident_bytes() > resources.driver_memory:
         release_freed_memory()
     job = _Job(matrices, dtype, needs, resources, RUNTIME_BYTES + _HEADROOM_BYTES)
+    if resources.n_workers and job.is_small:
+        with suppress(Shortfall):
+            here = make_plan(matrices, dtype, needs, Resources(resources.driver_memory, resources.driver_threads))
+            if here.results_in_memory and all(m.in_memory or m.name in here.loaded for m in matrices):
+                return here
     # Fewer threads with sane blocks beat more threads with tiny ones.
-    roomy = next((layout for layout in job.layouts() if job.room(layout) >= job.sane_room), None)
+    roomy = next((division for division in job.divisions() if job.room(division) >= job.sane_room), None)
     if roomy and (plan := job.plan_for(roomy)):
         return plan
     tight = _Job(matrices, dtype, needs, resources, RUNTIME_BYTES)
-    if plan := tight.plan_for(tight.layouts()[-1]):
+    if plan := tight.plan_for(tight.divisions()[-1]):
         return plan
-    frugal = job.layouts()[-1]
+    frugal = job.divisions()[-1]
     least = max(job.driver_bytes, frugal.fixed_bytes + frugal.n_threads * _ALLOCATOR_SLACK * job.sane_room)
     budget = min(job.budget, resources.driver_memory)
     owner = "max_memory, or 70% of a worker's limit," if resources.n_workers else "max_memory"
@@ -145,7 +156,7 @@ def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resourc
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _Division:
     n_threads: int  # in one process
     n_tasks: int
     fixed_bytes: int  # what a computing process holds whatever the block size
@@ -159,32 +170,41 @@ class _Job:
         self.matrices, self.dtype, self.needs, self.resources = matrices, dtype, needs, resources
         self.n_rows = len(matrices[0])
         self.budget = resources.worker_memory or resources.driver_memory
-        self.driver_bytes = runtime_bytes + needs.driver_bytes + needs.shared_bytes + needs.total_bytes
+        self.driver_bytes = runtime_bytes + needs.driver_bytes
+        if resources.n_workers:  # What is sent and received is copied on its way.
+            n_totals = DRIVER_TOTALS if needs.total_bytes <= DRIVER_TOTAL_BYTES else 1
+            self.driver_bytes += needs.shared_bytes + n_totals * needs.total_bytes
+        values = sum(m.n_values * (_SPARSE_COST if m.is_sparse else 1) for m in matrices)
+        self._work = values * max(needs.rank, 16) + self.n_rows * needs.row_work
         self.fewest_rows = -(-self.n_rows // _MAX_BLOCKS)
         self._row_bytes = needs.row_bytes + sum(m.nbytes for m in matrices) / self.n_rows
         self.fixed_rows = dask.config.get("dmvf.block-rows", None)
 
-    def layouts(self) -> list[_Layout]:
+    @property
+    def is_small(self) -> bool:
+        """Whether the driver's threads would finish a pass before a cluster could."""
+        sent = self.needs.shared_bytes + self.needs.total_bytes
+        return not self.fixed_rows and self._work <= _ROUND_TRIP_WORK + _BYTE_WORK * sent
+
+    def divisions(self) -> list[_Division]:
         """List the ways to run, from the fastest to the most frugal."""
         needs, n_workers = self.needs, self.resources.n_workers
-        values = sum(m.n_values * (_SPARSE_COST if m.is_sparse else 1) for m in self.matrices)
-        work = values * max(needs.rank, 16) + self.n_rows * needs.row_work
-        useful = self.n_rows if self.fixed_rows else min(max(work // _MIN_TASK_WORK, 1), self.n_rows)
-        per_thread = self._reading_bytes() + needs.total_bytes + needs.temporary_bytes
+        useful = self.n_rows if self.fixed_rows else min(max(self._work // _MIN_TASK_WORK, 1), self.n_rows)
+        per_thread = self._reading_bytes() + needs.task_bytes
         if n_workers:
             # Each task has its own copy of what is shared, and adding two totals makes a third.
             per_thread += needs.shared_bytes + 2 * needs.total_bytes
-            choices, base = [self.resources.worker_threads], self.runtime_bytes
+            choices, base = [self.resources.worker_threads], self.runtime_bytes + needs.shared_bytes
         else:
             choices, base = [*range(min(self.resources.driver_threads, useful), 0, -1)], self.driver_bytes
-        layouts = []
+        divisions, task_rows = [], _MAX_WORKER_TASK_ROWS if n_workers else MAX_SUMMED_ROWS
         for n_threads in choices:
             slots = min(n_threads * max(n_workers, 1), useful)
-            for waves in (-(-self.n_rows // (slots * _MAX_TASK_ROWS)), 1):
+            for waves in (-(-self.n_rows // (slots * task_rows)), 1):
                 waiting = 0 if waves == 1 else n_threads + waves.bit_length()
                 fixed = base + n_threads * per_thread + waiting * needs.total_bytes
-                layouts.append(_Layout(n_threads, slots * waves, fixed))
-        return layouts
+                divisions.append(_Division(n_threads, slots * waves, fixed))
+        return divisions
 
     def block_bytes(self, block_rows: int) -> np.ndarray:
         """Return the memory that each block takes while it is worked on."""
@@ -201,94 +221,132 @@ class _Job:
         sane_rows = int(min(max(_BLOCK_BYTES / self._row_bytes, self.fewest_rows), max(_SANE_ROWS, self.fewest_rows)))
         largest = int(self.block_bytes(min(sane_rows, self.n_rows)).max())
         # Rows that move along a graph take a file for each pair of groups, and a group must fit.
-        moved = self.needs.exchange_bytes and self.needs.exchange_bytes + self.n_rows * self.needs.sample_bytes
+        moved = self.needs.shuffle_bytes and self.needs.shuffle_bytes + self.n_rows * self.needs.sample_bytes
         return max(largest + _SANE_BLOCK_BYTES, math.isqrt(moved * _SANE_PIECE_BYTES))
 
-    def plan_for(self, layout: _Layout) -> Plan | None:
-        fits = self.driver_bytes <= self.resources.driver_memory and (block_rows := self.choose_block_rows(layout))
-        return self.place(layout, block_rows) if fits else None
+    def plan_for(self, division: _Division) -> Plan | None:
+        fits = self.driver_bytes <= self.resources.driver_memory and (block_rows := self.choose_block_rows(division))
+        return self.place(division, block_rows) if fits else None
 
-    def choose_block_rows(self, layout: _Layout) -> int:
+    def choose_block_rows(self, division: _Division) -> int:
         """Return the best number of rows that fits, or 0."""
         # Each block goes through much of the running total, so it should be the larger of the two.
         best_bytes = min(max(_BLOCK_BYTES, 2 * self.needs.total_bytes), 4 * _BLOCK_BYTES)
-        rows = min(max(best_bytes / self._row_bytes, _EFFICIENT_ROWS), max(self.room(layout), 1) / self._row_bytes)
+        rows = min(max(best_bytes / self._row_bytes, _EFFICIENT_ROWS), max(self.room(division), 1) / self._row_bytes)
+        if self.resources.n_workers:
+            rows = max(min(rows, self._lending_room() / self._row_bytes), 1)
         # Equal blocks for every task; several, where sparse rows may be uneven.
-        uneven = layout.n_tasks > 1 and any(m.is_sparse for m in self.matrices)
-        per_task = max(math.ceil(self.n_rows / layout.n_tasks / rows), 4 if uneven else 1)
-        block_rows = self.fixed_rows or -(-self.n_rows // (layout.n_tasks * per_task))
+        uneven = division.n_tasks > 1 and any(m.is_sparse for m in self.matrices)
+        per_task = max(math.ceil(self.n_rows / division.n_tasks / rows), 4 if uneven else 1)
+        block_rows = self.fixed_rows or -(-self.n_rows // (division.n_tasks * per_task))
         block_rows = max(block_rows, self.fewest_rows)
-        while self.room(layout) > 0:
-            if self._fits(layout, block_rows):
+        while self.room(division) > 0:
+            if self._fits(division, block_rows):
                 return block_rows
             if block_rows == self.fewest_rows:
                 break
             block_rows = max(block_rows // 2, self.fewest_rows)
         return 0
 
-    def place(self, layout: _Layout, block_rows: int) -> Plan:
+    def place(self, division: _Division, block_rows: int) -> Plan:
         """Decide where the inputs and results live."""
-        plan = self._plan(layout, block_rows)
+        plan = self._plan(division, block_rows)
         if plan.loaded:
             return plan
         # Whole chunks of our own are read in place, and cut ones are copied.
         own = (a.chunk_rows for m in self.matrices for a in m.arrays if isinstance(a, ChunkedArray) and a.ndim == 2)
         height = max((height for height in own if height <= block_rows), default=1)
-        if not self.fixed_rows and self._fits(layout, aligned := block_rows // height * height):
-            plan = self._plan(layout, aligned)
+        if not self.fixed_rows and self._fits(division, aligned := block_rows // height * height):
+            plan = self._plan(division, aligned)
         # Blocks that cut through another program's chunks would decode those chunks again and again.
         awkward = [m for m in self.matrices if m.is_sparse and _chunk_bytes(m) > _BLOCK_BYTES]
         heights = {m: m.arrays[0].chunk_rows for m in self.matrices if _chunk_bytes(m) and not m.is_sparse}  # type: ignore[union-attr]
         for height in sorted(set(heights.values()), reverse=True):
             aligned = self.fixed_rows or min(height * max(block_rows // height, 1), self.n_rows)
-            if self._fits(layout, aligned):
-                plan = self._plan(layout, aligned)
+            if self._fits(division, aligned):
+                plan = self._plan(division, aligned)
                 break
             awkward += [m for m in heights if heights[m] == height]
-        private = [m for m in self.matrices if self.resources.n_workers and not m.urls]
-        copied = [m for m in self.matrices if m in awkward or m in private]
+        copied = [m for m in self.matrices if m in awkward]
         scratch_bytes = plan.scratch_bytes + sum(m.nbytes for m in copied)
         return replace(plan, copied=tuple(m.name for m in copied), scratch_bytes=scratch_bytes)
 
-    def _plan(self, layout: _Layout, block_rows: int) -> Plan:
+    def _plan(self, division: _Division, block_rows: int) -> Plan:
         sizes = self.block_bytes(block_rows)
-        peak = layout.fixed_bytes + layout.n_threads * _ALLOCATOR_SLACK * int(sizes.max())
-        may_keep = not self.resources.n_workers and dask.config.get("dmvf.in-memory", True)
+        peak = division.fixed_bytes + division.n_threads * _ALLOCATOR_SLACK * int(sizes.max())
+        may_keep = dask.config.get("dmvf.in-memory", True)
+        plan = Plan(
+            n_rows=self.n_rows,
+            dtype=self.dtype.name,
+            input_bytes=sum(m.nbytes for m in self.matrices),
+            max_memory=self.budget,
+            peak_memory=peak,
+            scratch_bytes=self.n_rows * self.needs.sample_bytes + self.needs.shuffle_bytes,
+            passes=self.needs.passes,
+            n_workers=self.resources.n_workers,
+            n_threads=division.n_threads,
+            thread_bytes=self.room(division),
+            block_rows=block_rows,
+            spans=_balanced_spans(sizes, division.n_tasks, block_rows, self.n_rows),
+            results_in_memory=False,
+            loaded=(),
+            copied=(),
+            keeps_blocks=False,
+        )
+        if self.resources.n_workers:
+            return self._hold_on_workers(plan, may_keep)
+        return self._hold_here(plan) if may_keep else plan
+
+    def _hold_here(self, plan: Plan) -> Plan:
+        """Keep in memory the results, the inputs and their prepared blocks, for as long as each fits whole."""
+        peak = plan.peak_memory
         spare = self.budget - peak - self.needs.reserved_bytes - sum(m.nbytes for m in self.matrices if m.in_memory)
 
         result_bytes = self.n_rows * self.needs.sample_bytes
         # Tiny results stay in memory even if the caller's own arrays have used up the budget.
-        in_memory = may_keep and result_bytes <= max(spare, min(CHUNK_BYTES, self.budget - peak))
+        in_memory = result_bytes <= max(spare, min(CHUNK_BYTES, self.budget - peak))
         stored = [m for m in self.matrices if not m.in_memory]
         loads = in_memory and result_bytes + sum(m.nbytes for m in stored) <= spare
         held = in_memory * result_bytes + loads * sum(m.nbytes for m in stored)
         kept = sum(self._kept_bytes(m) for m in self.matrices)
         keeps = loads and held + kept <= min(spare, self.budget - peak + self.runtime_bytes - resident_bytes())
-        return Plan(
-            n_rows=self.n_rows,
-            dtype=self.dtype.name,
-            input_bytes=sum(m.nbytes for m in self.matrices),
-            max_memory=self.budget,
+        return replace(
+            plan,
             peak_memory=peak + held + keeps * kept,
-            scratch_bytes=0 if in_memory else result_bytes + self.needs.exchange_bytes,
-            passes=self.needs.passes,
-            n_workers=self.resources.n_workers,
-            n_threads=layout.n_threads,
-            thread_bytes=self.room(layout),
-            block_rows=block_rows,
-            spans=_balanced_spans(sizes, layout.n_tasks, block_rows, self.n_rows),
+            scratch_bytes=0 if in_memory else plan.scratch_bytes,
             results_in_memory=in_memory,
             loaded=tuple(m.name for m in stored if loads),
-            copied=(),
             keeps_blocks=keeps,
         )
 
-    def room(self, layout: _Layout) -> int:
-        """Return the memory that one thread may spend on its block."""
-        return (self.budget - layout.fixed_bytes) // (layout.n_threads * _ALLOCATOR_SLACK)
+    def _hold_on_workers(self, plan: Plan, may_keep: bool) -> Plan:
+        """Each worker fills its memory block by block, and puts the rest of its share on its own disk."""
+        share = (plan.input_bytes + plan.scratch_bytes) // min(plan.n_workers, len(plan.spans))
+        prepared = sum(self._kept_bytes(m) for m in self.matrices) // min(plan.n_workers, len(plan.spans))
+        # Moving rows takes memory as they are summed, sent and received.
+        moving = plan.n_threads * min(plan.thread_bytes, 2 * self.needs.shuffle_bytes // plan.n_slots)
+        spare = max(self.budget - plan.peak_memory - moving, 0)
+        room = int(may_keep * spare / _FRAGMENTATION)
+        return replace(
+            plan,
+            peak_memory=plan.peak_memory + min(moving + min(share + prepared, spare), self.budget - plan.peak_memory),
+            scratch_bytes=self.n_rows * self.needs.sample_bytes,
+            keeps_blocks=room > share,
+            worker_room=room,
+            worker_disk_bytes=max(share - room, 0),
+        )
 
-    def _fits(self, layout: _Layout, block_rows: int) -> bool:
-        return bool(self.block_bytes(block_rows).max() <= self.room(layout))
+    def room(self, division: _Division) -> int:
+        """Return the memory that one thread may spend on its block."""
+        return (self.budget - division.fixed_bytes) // (division.n_threads * _ALLOCATOR_SLACK)
+
+    def _lending_room(self) -> float:
+        """Return the size of the largest block that the driver could send to a worker."""
+        spare = self.resources.driver_memory - self.driver_bytes
+        return max(spare / (lending.BLOCKS_AT_ONCE * lending.COPIES), _SANE_BLOCK_BYTES)
+
+    def _fits(self, division: _Division, block_rows: int) -> bool:
+        return bool(self.block_bytes(block_rows).max() <= self.room(division))
 
     def _reading_bytes(self) -> int:
         arrays = [array for matrix in self.matrices for array in matrix.arrays]
@@ -298,8 +356,7 @@ class _Job:
     def _kept_bytes(self, matrix: Matrix) -> int:
         if matrix.is_sparse:
             return matrix.n_values * (self.dtype.itemsize + 8) + 8 * self.n_rows
-        array = matrix.arrays[0]
-        is_ready = matrix.dtype == self.dtype and (not isinstance(array, np.ndarray) or array.flags.c_contiguous)
+        is_ready = matrix.dtype == self.dtype and (not matrix.in_memory or matrix.arrays[0].flags.c_contiguous)  # type: ignore[union-attr]
         is_ready = is_ready and not self.needs.weighted and not isinstance(matrix, MappedMatrix)
         return 0 if is_ready else matrix.n_values * self.dtype.itemsize
 

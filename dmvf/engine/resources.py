@@ -1,9 +1,7 @@
 """The memory and threads that a job may use."""
 
-import ctypes
 import functools
 import os
-import platform
 import sys
 import threading
 from contextlib import suppress
@@ -13,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import numpy as np
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
@@ -57,27 +54,6 @@ def find_resources(max_memory: str | int | None, n_jobs: int | None, workers: li
     allowed = [int(w["memory_limit"] * _WORKER_SHARE) if w["memory_limit"] else budget for w in workers]
     worker_memory = min(allowed if max_memory is None else [*allowed, budget])
     return Resources(min(budget, limit), threads, len(workers), worker_memory, max(w["nthreads"] for w in workers))
-
-
-@functools.cache
-def reuse_freed_blocks() -> None:
-    """Let the allocator keep one block's memory for the next, which the system would otherwise zero afresh.
-
-    glibc keeps twice the largest array of under 32 MB that it has freed. Dask's workers switch that rule off.
-    """
-    np.empty(31 << 20, np.uint8)
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
-
-
-def release_freed_memory() -> None:
-    """Hand back what the allocators keep of an earlier stage's memory, which the next stage's would not reuse."""
-    if pyarrow := sys.modules.get("pyarrow"):
-        pyarrow.default_memory_pool().release_unused()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def bytes_held_by_command() -> int:

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dmvf.engine.block_store import Priority
+from dmvf.engine.placed import Kept
+from dmvf.engine.shelves import Shelf
 from dmvf.kernels.blocks import Block, cast
 from dmvf.storage.matrices import Matrix
 
@@ -21,15 +24,11 @@ class Views:
 
 
 class KeptViews(Views):
-    """Views that fit in memory: each block is checked, converted and rearranged only once."""
+    """Views whose blocks are checked, converted and rearranged only once, as far as memory allows."""
 
-    def __init__(self, views: Views) -> None:
+    def __init__(self, views: Views, shelf: Shelf) -> None:
         super().__init__(views.matrices, views.dtype)
-        self._views = views
-        self._blocks: dict[tuple[int, int], list[Any]] = {}
+        self._kept = Kept(views, shelf, Priority.DERIVED)
 
     def read(self, rows: slice) -> list[Any]:
-        key = rows.start, rows.stop
-        if key not in self._blocks:
-            self._blocks[key] = self._views.read(rows)
-        return self._blocks[key]
+        return self._kept.read(rows)

@@ -1,12 +1,268 @@
-"""Check that a cluster's workers can run the job, before it starts."""
+"""The driver's side of a job on a cluster: which worker has which rows, running passes there, and lost workers."""
 
-from collections.abc import Sequence
-from typing import Any
+import asyncio
+import concurrent.futures
+import itertools
+import secrets
+import weakref
+from collections import Counter
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import dask
 
 from dmvf import __version__
-from dmvf.errors import ClusterError
+from dmvf.engine import worker
+from dmvf.engine.blas import one_blas_thread
+from dmvf.engine.graphs import Chunk, Job, Partial, Work, add_in_place, add_to_copy, map_step, sum_in_order, tasks_of
+from dmvf.engine.packing import pack
+from dmvf.engine.passes import size_of
+from dmvf.engine.plan import DRIVER_TOTAL_BYTES, DRIVER_TOTALS
+from dmvf.engine.shelves import DriverShelf
+from dmvf.engine.signals import raise_if_stopped
+from dmvf.engine.worker import WorkerLost
+from dmvf.errors import ClusterError, DmvfError
+from dmvf.storage import files
 
-_WAIT_SECONDS = 1800
+Result = TypeVar("Result")
+# Losses in a row, after which the job itself is taken to kill the workers.
+MAX_LOSSES = 20
+# The same, if every worker still answers the scheduler.
+_MAX_FALSE_ALARMS = 2
+_WAIT_SECONDS, _POLL_SECONDS = 1800, 0.25
+# More than this, summed over the tasks, goes to one worker and on from there.
+_INLINE_BYTES = 256 << 10
+
+
+class ShippedJob(Job):
+    """Each task unpacks its own copy."""
+
+    def __init__(self, work: Work, sources: Sequence[Any], workers: "Workers") -> None:
+        self._parts = [pack(part) for part in (work, *sources)]
+        self._job, self._room, self._shelves = workers.job, workers.room, workers.live_shelves()
+        self._was_stopped = False
+
+    def __sizeof__(self) -> int:
+        return size_of(self._parts)
+
+    def part(self, index: int) -> Any:
+        return self._parts[index].unpack()
+
+    def is_stopped(self) -> bool:
+        self._was_stopped |= worker.is_cancelled()
+        return self._was_stopped
+
+    def run(self, chunks: Sequence[Chunk]) -> Partial:
+        try:
+            store = worker.store_of(self._job, worker.this_worker())
+            store.room = self._room
+            store.keep_only(*self._shelves)
+            with one_blas_thread():
+                result = super().run(chunks)
+            # Dask may resume a cancelled task, which would then hand on the total of only some blocks.
+            return Partial(None, WorkerLost("A task was cut short.")) if self._was_stopped else result
+        except DmvfError as error:
+            return Partial(None, error.with_traceback(None))
+
+
+class Workers:
+    """The workers that hold one job's blocks. `homes` has the worker of each of the plan's tasks."""
+
+    def __init__(self, client: Any, report: Callable[[str], object]) -> None:
+        self.client, self.report, self.job = client, report, f"dmvf_{secrets.token_hex(8)}"
+        self.room = 0
+        self.homes: list[str] = []
+        # Inputs that make their lost blocks again: each has `repair(lost)`.
+        self.repairable: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._leases: dict[str, Any] = {}
+        self._threads: dict[str, int] = {}
+        self._unreachable: set[str] = set()
+        self._unrepaired: set[str] = set()
+        self._shelves: weakref.WeakValueDictionary[int, DriverShelf] = weakref.WeakValueDictionary()
+        self._n_shelves = self._n_false_alarms = 0
+        self._writable: dict[str, bool] = {}
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self.client.loop.asyncio_loop
+
+    @property
+    def addresses(self) -> list[str]:
+        return sorted(self._leases)
+
+    def close(self) -> None:
+        for lease in self._leases.values():
+            lease.release()
+        self._leases.clear()
+
+    def new_shelf(self) -> DriverShelf:
+        self._shelves[self._n_shelves] = shelf = DriverShelf(self, self._n_shelves)
+        self._n_shelves += 1
+        return shelf
+
+    def live_shelves(self) -> tuple[list[int], int]:
+        return list(self._shelves), self._n_shelves
+
+    def join(self) -> None:
+        """Open a store on each worker that has none, waiting for the first worker if need be."""
+        while not (threads := {a: n for a, n in self.client.nthreads().items() if a not in self._unreachable}):
+            if self.client.nthreads():
+                raise ClusterError(f"The scheduler cannot reach its workers, such as {min(self._unreachable)}.")
+            list_workers(self.client)
+        if new := sorted(threads.keys() - self._leases.keys()):
+            _require_same_version(self.ask(new, _version_problem(__version__)))
+            leases = {a: self.client.submit(worker.Lease, self.job, actor=True, workers=[a], pure=False) for a in new}
+            self.watch(_all_done(list(leases.values())), new)
+            self._leases |= leases
+            self._threads |= threads
+
+    def place(self, n_tasks: int, room: int) -> None:
+        """Give neighbouring tasks to the same worker, by its share of the threads."""
+        self.attempt(self.join)
+        slots = [address for address in self.addresses for _ in range(self._threads[address])]
+        self.homes, self.room = [slots[task * len(slots) // n_tasks] for task in range(n_tasks)], room
+
+    def rebalance(self) -> None:
+        """While any worker has more tasks than threads, hand tasks to those that have come since."""
+        if any(n_tasks > self._threads[home] for home, n_tasks in Counter(self.homes).items()):
+            before = set(self._leases)
+            if self.client.nthreads().keys() - before - self._unreachable:
+                self.join()
+                for home in self._spread_tasks():
+                    self.call_store(home, ("drop_inputs",))
+
+    def run(self, work: Work, sources: Sequence[Any]) -> Any:
+        """Return the pass's total."""
+        job: Any = ShippedJob(work, sources, self)
+        layout, scattered = work.layout, []
+        if job.__sizeof__() * len(layout.spans) > _INLINE_BYTES:
+            scatter = self.client.scatter([job], workers=[layout.homes[0]], hash=False, asynchronous=True)
+            scattered = self.watch(scatter, self._leases)
+        heights, homes = tuple(span.stop - span.start for span in layout.spans), layout.homes
+        totals = map_step(scattered[0] if scattered else job, work.name, len(sources), heights)
+        n_results = DRIVER_TOTALS if size_of(work.declared.sums) <= DRIVER_TOTAL_BYTES else 1
+        with dask.annotate(workers=lambda key: [homes[key[1]]]):
+            futures = self.client.get(*tasks_of(totals, add_to_copy, n_results), sync=False)
+        return sum_in_order(self.gather(futures, *scattered), add_in_place).get()
+
+    def gather(self, futures: list[Any], *others: Any) -> list[Any]:
+        """Return the results. Then, or on any error, let go of these futures and the others."""
+        try:
+            return self.watch(self.client.gather(futures, asynchronous=True), self._leases)
+        finally:
+            for future in (*futures, *others):
+                future.release()
+
+    def ask(self, addresses: Sequence[str], function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """Call a function on these workers, beside their tasks."""
+        return self.watch(self.client.run(function, *arguments, workers=addresses, asynchronous=True), addresses)
+
+    def call_store(self, home: str, call: tuple[Any, ...]) -> Any:
+        self.require_living([home])
+        return worker.opened(self.ask([home], worker.answer_driver, self.job, pack(call))[home])
+
+    def can_write(self, folder: str, known_as: str) -> bool:
+        """Tell whether all workers share this folder with the driver. The answer is remembered by `known_as`."""
+        if known_as not in self._writable:
+            files.write(probe := f"{folder}/probe-{secrets.token_hex(8)}", b"")
+            try:
+                self._writable[known_as] = all(self.ask(self.addresses, _can_overwrite, probe).values())
+            finally:
+                files.remove(probe)
+            if not self._writable[known_as]:
+                self.report(f"the workers cannot write to {known_as}, so the driver does")
+        return self._writable[known_as]
+
+    def require_living(self, addresses: Collection[str]) -> None:
+        if gone := set(addresses) - self._leases.keys():
+            raise self._certain_loss(gone)
+
+    def watch(self, coroutine: Coroutine[Any, Any, Result], needed: Collection[str]) -> Result:
+        """Wait for the result. A task that is tied to a lost worker would wait for ever."""
+        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        try:
+            while not concurrent.futures.wait([future], _POLL_SECONDS).done:
+                raise_if_stopped()
+                self._require_known(needed)
+            try:
+                return future.result()
+            except Exception as error:
+                self._require_known(needed)
+                if _is_about_connections(error):
+                    raise WorkerLost(f"A worker does not answer ({error}).") from None
+                raise
+        finally:
+            future.cancel()
+
+    def attempt(self, function: Callable[[], Result]) -> Result:
+        """Call a function again whenever a worker is lost. It must use no state that workers held before it."""
+        for n_losses in itertools.count(1):
+            try:
+                return function()
+            except WorkerLost as loss:
+                message = str(loss)  # The traceback holds the lost attempt's arrays.
+            self.recover(message, n_losses)
+        raise AssertionError
+
+    def recover(self, loss: str, n_losses: int) -> None:
+        """Give the lost workers' tasks to others. `n_losses` counts the losses since the job last got anywhere."""
+        self.report(f"{loss[0].lower()}{loss[1:-1]}; the others go on")
+        while True:
+            if n_losses > MAX_LOSSES:
+                raise ClusterError(
+                    f"Workers were lost {n_losses} times in a row. {loss} They may need more memory; see their logs."
+                )
+            try:
+                return self._replace_lost(loss)
+            except WorkerLost as again:
+                loss, n_losses = str(again), n_losses + 1
+
+    def _replace_lost(self, loss: str) -> None:
+        known = [address for address in self.client.nthreads() if address in self._leases]
+        ping = self.client.run(worker.has_store, self.job, workers=known, on_error="return", asynchronous=True)
+        answers = self.watch(ping, known)
+        self._unreachable |= {address for address, answer in answers.items() if isinstance(answer, Exception)}
+        lost = {address for address in self._leases if answers.get(address) is not True}
+        self._n_false_alarms = 0 if lost else self._n_false_alarms + 1
+        if self._n_false_alarms > _MAX_FALSE_ALARMS:
+            raise ClusterError(f"{loss} Check that the workers can connect to each other, and run again.")
+        for address in lost:
+            self._leases.pop(address).release()
+        self._unrepaired |= lost
+        self.join()
+        self._spread_tasks()
+        for source in self.repairable:
+            source.repair(self._unrepaired)
+        self._unrepaired = set()
+
+    def _spread_tasks(self) -> set[str]:
+        """Move as few tasks as evens out the load, and return the living workers that gave some up."""
+        loads, relieved = Counter(self.homes), set()
+        for task, home in reversed(list(enumerate(self.homes))):
+            least = min(self._leases, key=lambda address: (loads[address] + 1) / self._threads[address])
+            if (
+                home not in self._leases
+                or (loads[least] + 1) / self._threads[least] < loads[home] / self._threads[home]
+            ):
+                self.homes[task] = least
+                loads.update({home: -1, least: 1})
+                relieved.add(home)
+        return relieved & self._leases.keys()
+
+    def _require_known(self, addresses: Collection[str]) -> None:
+        try:
+            known = self.client.nthreads()
+        except Exception as error:  # A closed client raises a plain Exception.
+            raise ClusterError(
+                "The connection to the scheduler was lost. Check that it runs, and run again."
+            ) from error
+        if gone := set(addresses) - known.keys():
+            raise self._certain_loss(gone)
+
+    def _certain_loss(self, gone: set[str]) -> WorkerLost:
+        self._n_false_alarms = 0
+        return WorkerLost(f"Worker {min(gone)} was lost.")
 
 
 def list_workers(client: Any) -> list[dict[str, Any]]:
@@ -20,10 +276,7 @@ def list_workers(client: Any) -> list[dict[str, Any]]:
     return list(workers.values())
 
 
-def check_workers(client: Any, inputs: Sequence[str], scratch: str) -> None:
-    """Name each worker that has another dmvf, or cannot reach the inputs or the scratch folder."""
-    version = __version__
-
+def _version_problem(version: str) -> Callable[[], str | None]:
     # Defined here, so that it is sent whole and runs where dmvf is missing or different.
     def find_problem() -> str | None:
         try:
@@ -32,24 +285,36 @@ def check_workers(client: Any, inputs: Sequence[str], scratch: str) -> None:
             return f"has no dmvf; install version {version} there"
         if dmvf.__version__ != version:
             return f"has dmvf {dmvf.__version__}, and the driver {version}; install the same on both"
-        from dmvf.storage import files
-
-        for url in inputs:
-            try:
-                if not files.exists(url):
-                    return f"cannot see {url}; put it on storage that all workers share, and give them access"
-            except Exception as error:
-                return f"cannot read {url} ({type(error).__name__}); give it access and credentials"
-        try:
-            files.read(f"{scratch}/probe")
-            files.write(f"{scratch}/reply", b"")
-        except Exception as error:
-            return f"cannot use {scratch} ({type(error).__name__}); set work_dir to storage that all workers share"
         return None
 
-    # A worker that dies just now is replaced like any other.
-    answers = client.run(find_problem, on_error="ignore")
-    problems = [f"Worker {address} {problem}." for address, problem in sorted(answers.items()) if problem]
-    if problems:
+    return find_problem
+
+
+def _require_same_version(answers: dict[str, str | None]) -> None:
+    if problems := [f"Worker {address} {problem}." for address, problem in sorted(answers.items()) if problem]:
         more = [f"So do {len(problems) - 10} more workers."] if len(problems) > 10 else []
         raise ClusterError("\n".join(problems[:10] + more))
+
+
+async def _can_overwrite(url: str) -> bool:
+    def overwrite() -> None:
+        files.read(url)
+        files.write(url, b"")
+
+    try:
+        await asyncio.to_thread(overwrite)
+    except Exception:  # File systems raise many types, as for missing credentials.
+        return False
+    return True
+
+
+async def _all_done(futures: list[Any]) -> None:
+    await asyncio.gather(*futures)
+
+
+def _is_about_connections(error: Exception) -> bool:
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    is_timeout = type(error) is OSError and "Timed out" in str(error)
+    return is_timeout or isinstance(error, CommClosedError | KilledWorker)

@@ -110,7 +110,7 @@ def slices(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def indices_in(rows: slice) -> np.ndarray:
+def indices_in(rows: slice | range) -> np.ndarray:
     return np.arange(rows.start, rows.stop)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from dmvf.base.footprint import name_bytes
 from dmvf.base.iteration import Stopping
 from dmvf.base.parameters import draw_seed, require_choice, require_integer, require_number
 from dmvf.base.progress import Progress
@@ -14,8 +15,8 @@ from dmvf.engine.plan import Plan
 from dmvf.engine.views import Views
 from dmvf.lce.graph import Laplacian, require_symmetric
 from dmvf.lce.inputs import Inputs, open_inputs, open_start
-from dmvf.lce.passes import BandedViews, Problem, column_ranges
-from dmvf.lce.serving.blending import learn_scorer, with_blending
+from dmvf.lce.passes import BandedViews, Problem
+from dmvf.lce.serving.blending import blending_needs, learn_scorer
 from dmvf.lce.serving.recommender import Recommender
 from dmvf.lce.solver import MIN_ITERATIONS, SOLVERS, Solver, fit_needs
 from dmvf.preprocess.survey import Summary, survey, survey_here
@@ -60,7 +61,7 @@ class LCE(Recommender):
     n_jobs : int or None
         Threads, when there is no cluster. None is every core.
     work_dir : path, URL or None
-        Where to keep what does not fit in memory. On a cluster, all workers must share it.
+        Where to keep what does not fit in memory. A cluster's workers use it directly if they can reach it.
     checkpoint : path, URL or None
         Where to save progress. The same call again resumes from it.
     verbose : int
@@ -150,22 +151,22 @@ class LCE(Recommender):
             start = None if init is None else open_start(engine, init, inputs, self.n_components)
 
             progress.say(f"checking {engine.plan.n_rows:,} items")
-            ready = Views(engine.prepare(inputs.matrices), inputs.dtype)
+            ready = Views(engine.prepare(inputs.matrices, repeated=True), inputs.dtype)
             summaries, checkpoint = self._check_values(engine, inputs, ready, start)
             items = Views(ready.matrices[: inputs.n_content], inputs.dtype)
             idf = learn_idf(summaries, items)
             data = weigh(Views(ready.matrices[: len(inputs.views)], inputs.dtype), idf)
             if idf is not None:
-                summaries = survey(engine, data, non_negative=True, with_digest=False)
+                summaries = survey(engine, data, non_negative=True, with_digest=False).views
 
             given_graph = None if inputs.graph is None else ready.matrices[-1]
-            laplacian = self._laplacian(engine, progress, weigh(items, idf), given_graph, checkpoint)
-            solver = Solver(engine, self._problem(engine, data, inputs), summaries, laplacian, self.solver, seed, start)
+            problem = self._problem(inputs)
+            laplacian = self._laplacian(engine, progress, problem, weigh(items, idf), given_graph, checkpoint)
+            kept = engine.keep(BandedViews(data, problem.rank))
+            solver = Solver(engine, kept, problem, summaries, laplacian, self.solver, seed, start)
             stopping = Stopping(self.max_iter, self.tol, self.atol, MIN_ITERATIONS[self.solver])
-            state = self._minimize(solver, stopping, checkpoint, progress)
-            components = [state.components[columns, : self.n_components].T for columns in column_ranges(data.widths)]
-            embedding = state.embedding
-            del solver, state, laplacian  # The scorer needs their room.
+            embedding, components = self._minimize(engine, solver, solver.finish, stopping, checkpoint, progress)
+            del solver, kept, laplacian  # The scorer needs their room.
 
             fold_in, blend = self._fold_in_of(components[: inputs.n_content], idf, interactions is not None), None
             if interactions is not None and self.scoring == "auto":
@@ -205,13 +206,14 @@ class LCE(Recommender):
         n_items, builds_graph = len(inputs.views[0]), self.graph_weight > 0 and graph is None
         n_given = None if inputs.graph is None else inputs.graph.n_values
         n_edges = 2 * n_items * min(self.n_neighbors, n_items) if builds_graph else n_given
-        needs = fit_needs(inputs.views, int(self.n_components), inputs.dtype, n_edges)
+        problem = self._problem(inputs)
+        needs = fit_needs(problem, inputs.views, n_edges)
         needs = replace(needs, weighted=self.preprocess is not None or any(view.is_sparse for view in inputs.views))
         if builds_graph:
             needs = neighbors.with_search(needs, inputs.content, self.n_neighbors)
         if interactions is not None and self.scoring == "auto":
-            needs = with_blending(needs, inputs.views)
-        engine.make_plan(inputs.matrices, inputs.dtype, needs)
+            needs |= blending_needs(problem, inputs.views)
+        engine.make_plan(inputs.matrices, inputs.dtype, needs.holding(name_bytes(inputs.views)))
         return inputs
 
     def _check_values(
@@ -220,7 +222,7 @@ class LCE(Recommender):
         n_counted = 0 if self.preprocess is None else inputs.n_content
         summaries = survey(
             engine, ready, non_negative=True, with_digest=self.checkpoint is not None, n_counted=n_counted
-        )
+        ).views
         identities = {n: s.identity(m.shape) for n, s, m in zip(inputs.names, summaries, ready.matrices, strict=True)}
         for index, factor in enumerate(start or ()):
             identities[f"init {index}"] = survey_here(factor, inputs.dtype).identity(factor.shape)
@@ -229,21 +231,31 @@ class LCE(Recommender):
         return summaries[: len(inputs.views)], self._open_checkpoint(engine, identities)
 
     def _laplacian(
-        self, engine: Engine, progress: Progress, content: Views, graph: Matrix | None, checkpoint: Checkpoint | None
+        self,
+        engine: Engine,
+        progress: Progress,
+        problem: Problem,
+        content: Views,
+        graph: Matrix | None,
+        checkpoint: Checkpoint | None,
     ) -> Laplacian | None:
         if self.graph_weight == 0:
             return None
-        if graph is None and checkpoint is not None and (saved := checkpoint.load_graph()) is not None:
-            graph = gather(engine, saved.stream(), saved.name, engine.plan.results_in_memory)
         if graph is None:
-            progress.say("building the neighbour graph")
-            graph = neighbors.build_graph(engine, content, self.n_neighbors)
-            if checkpoint is not None:
-                checkpoint.save_graph(graph)
-        return Laplacian(engine, graph, content.dtype)
+            graph = engine.share(self._build_graph(engine, progress, content, checkpoint), repeated=False)
+        return Laplacian(engine, graph, problem.embedding_row)
 
-    def _problem(self, engine: Engine, data: Views, inputs: Inputs) -> Problem:
-        alpha, n_content = float(self.content_weight), inputs.n_content
-        weights = [1.0] * n_content if len(data.widths) == n_content else [*[alpha] * n_content, 1 - alpha]
-        kept = engine.keep(BandedViews(data, int(self.n_components)))
-        return Problem(kept, weights, int(self.n_components), float(self.graph_weight), float(self.regularization))
+    def _build_graph(self, engine: Engine, progress: Progress, content: Views, checkpoint: Checkpoint | None) -> Matrix:
+        if checkpoint is not None and (saved := checkpoint.load_graph()) is not None:
+            return gather(engine, saved.stream(), saved.name, engine.plan.results_in_memory)
+        progress.say("building the neighbour graph")
+        graph = neighbors.build_graph(engine, content, self.n_neighbors)
+        if checkpoint is not None:
+            checkpoint.save_graph(graph)
+        return graph
+
+    def _problem(self, inputs: Inputs) -> Problem:
+        alpha, n_content, widths = float(self.content_weight), inputs.n_content, [v.shape[1] for v in inputs.views]
+        weights = [1.0] * n_content if len(widths) == n_content else [*[alpha] * n_content, 1 - alpha]
+        rank, beta = int(self.n_components), float(self.graph_weight)
+        return Problem(widths, weights, rank, inputs.dtype, beta, float(self.regularization))

@@ -1,4 +1,4 @@
-"""LCE's formulas for one block of items, or of features.
+"""LCE's formulas for one block of items, or of features, and the passes that they make.
 
 All views' components are kept as one padded array, Hᵀ, with a row for each feature or user.
 """
@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.engine.engine import Rows
+from dmvf.engine.passes import Pass, Spec, spec
 from dmvf.engine.views import Views
 from dmvf.kernels.algebra.nonnegative import multiplicative_step
 from dmvf.kernels.algebra.products import add_product, add_transposed_product, inner_product
 from dmvf.kernels.algebra.sparse import in_bands_if_faster
-from dmvf.kernels.blocks import padded_copy, padded_empty, padded_width, padded_zeros, slices
+from dmvf.kernels.blocks import Block, padded_copy, padded_empty, padded_width, padded_zeros, slices
 from dmvf.kernels.values.hashing import uniform_rows
 
 # Takes a factor's rows, their targets, a Gram matrix and their ridges, and writes the new rows.
-Step = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray], None]
+UpdateRule = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray], None]
 _TILE_VALUES = 1 << 16
 
 
@@ -36,15 +36,24 @@ class BandedViews(Views):
 
 @dataclass(frozen=True)
 class Problem:
-    data: Views
-    weights: Sequence[float]  # α for each content view, then γ for the interactions
+    widths: Sequence[int]  # of each content view, then of the interactions
+    weights: Sequence[float]  # α for each content view, then γ
     rank: int
-    graph_weight: float
-    regularization: float
+    dtype: np.dtype
+    graph_weight: float  # β
+    regularization: float  # λ
 
     @property
     def columns(self) -> list[slice]:
-        return column_ranges(self.data.widths)
+        return column_ranges(self.widths)
+
+    @property
+    def embedding_row(self) -> Spec:
+        return spec(self.rank, dtype=self.dtype)
+
+    def factor(self, n_rows: int) -> Any:
+        """Describe padded rows of a factor."""
+        return spec(n_rows, self.rank, dtype=self.dtype, padded=True)
 
 
 @dataclass
@@ -56,9 +65,8 @@ class Moments:
     agreement: float = 0.0  # Σ weight·⟨X, W·H⟩
 
     @classmethod
-    def zeros(cls, problem: Problem) -> "Moments":
-        rank = problem.rank
-        return cls(np.zeros((rank, rank)), padded_zeros(sum(problem.data.widths), rank, problem.data.dtype))
+    def spec(cls, problem: Problem) -> "Moments":
+        return cls(spec(problem.rank, problem.rank), problem.factor(sum(problem.widths)))
 
 
 @dataclass(frozen=True)
@@ -66,12 +74,6 @@ class Components:
     values: np.ndarray  # Hᵀ
     gram: np.ndarray  # Σ weight·H·Hᵀ
     squared_norm: float
-
-
-@dataclass(frozen=True)
-class Neighbourhood:
-    degrees: Rows  # the diagonal of D
-    sums: Rows  # A·W
 
 
 def column_ranges(widths: Sequence[int]) -> list[slice]:
@@ -91,72 +93,90 @@ def gram_of(factor: np.ndarray, rank: int) -> np.ndarray:
     return gram
 
 
-def write_random_block(embedding: Rows, seed: int, scale: float, rows: slice) -> None:
-    embedding[rows] = uniform_rows(seed, rows, embedding.shape[1], embedding.dtype) * float(scale)
+def drawing(problem: Problem) -> Pass:
+    return Pass(draw_items, writes=(problem.embedding_row,))
 
 
-def measure_block(problem: Problem, embedding: Rows, rows: slice, moments: Moments) -> None:
-    _add_moments(problem, problem.data.read(rows), padded_copy(embedding[rows], embedding.dtype), moments)
+def draw_items(rows: range, problem: Problem, seed: int, scale: float) -> np.ndarray:
+    return uniform_rows(seed, rows, problem.rank, problem.dtype) * float(scale)
+
+
+def measuring(problem: Problem) -> Pass:
+    return Pass(measure_items, reads=(problem.embedding_row,), sums=Moments.spec(problem))
+
+
+def measure_items(X: Sequence[Block], W: np.ndarray, problem: Problem, moments: Moments) -> None:
+    _add_moments(X, padded_copy(W, W.dtype), problem, moments)
+
+
+def updating(problem: Problem, widest_dense: int = 0) -> Pass:
+    """`widest_dense` is the most columns of a dense view, whose product with W is as large as its components."""
+    row, has_graph = problem.embedding_row, problem.graph_weight > 0
+    gram = spec(problem.rank, problem.rank)
+    return Pass(
+        update_items,
+        reads=(row, row, spec(dtype=problem.dtype)) if has_graph else (row,),
+        shares=(problem.factor(sum(problem.widths)), gram),
+        writes=(row,),
+        sums=Moments.spec(problem),
+        row_temporaries=problem.factor(4 if has_graph else 2),
+        task_temporaries=(problem.factor(widest_dense), gram, gram),
+        rank=problem.rank,
+        row_work=2 * problem.rank**2 + 20 * problem.rank,
+    )
+
+
+def update_items(
+    X: Sequence[Block],
+    W: np.ndarray,
+    AW: np.ndarray | None,
+    degrees: np.ndarray | None,
+    problem: Problem,
+    H: Components,
+    rule: UpdateRule,
+    moments: Moments,
+) -> np.ndarray:
+    """Return these items' next rows of W, and add them to the next moments while the data is at hand.
+
+    Each row lowers w·(Σ weight·H·Hᵀ + (λ + β·degree)·I)·wᵀ − 2·w·(Σ weight·X·Hᵀ + β·A·W)ᵀ.
+    """
+    XH = padded_zeros(len(W), problem.rank, W.dtype)
+    for view, weight, columns in zip(X, problem.weights, problem.columns, strict=True):
+        add_product(XH, view, H.values[columns], weight)
+
+    target, ridge = XH, np.full(len(W), problem.regularization, W.dtype)
+    if AW is not None and degrees is not None:
+        target, pull = problem.graph_weight * AW, problem.graph_weight * degrees
+        target += XH[:, : problem.rank]
+        ridge += pull
+        if rule is not multiplicative_step:
+            # All rows move at once, so minimise a bound on the graph penalty that separates by row: L ⪯ 2D.
+            target += pull[:, None] * W
+            ridge += pull
+
+    new = padded_empty(len(W), problem.rank, W.dtype)
+    _apply(rule, W, target, H.gram.astype(W.dtype), ridge, new)
+    moments.agreement += inner_product(new, XH)
+    _add_moments(X, new, problem, moments)
+    return new[:, : problem.rank]
 
 
 def update_components(
-    problem: Problem,
-    step: Step,
-    old: np.ndarray,
-    moments: Moments,
-    weight: float,
-    new: np.ndarray,
-    features: slice,
+    H: np.ndarray, XW: np.ndarray, gram: np.ndarray, problem: Problem, rule: UpdateRule, new: np.ndarray
 ) -> np.ndarray:
-    """Update some of one view's rows of Hᵀ, and return their Gram matrix."""
-    gram = (weight * moments.gram).astype(new.dtype)
-    ridge = np.full(features.stop - features.start, problem.regularization, new.dtype)
-    _step(step, old[features], moments.projections[features], gram, ridge, new[features])
-    return gram_of(new[features], problem.rank)
+    """Write some features' next rows of Hᵀ to `new`, and return their Gram matrix. `gram` is weight·WᵀW."""
+    _apply(rule, H, XW, gram.astype(H.dtype), np.full(len(H), problem.regularization, H.dtype), new)
+    return gram_of(new, problem.rank)
 
 
-def update_block(
-    problem: Problem,
-    step: Step,
-    components: Components,
-    embedding: Rows,
-    neighbourhood: Neighbourhood | None,
-    new_embedding: Rows,
-    rows: slice,
-    moments: Moments,
-) -> None:
-    """Update these items' rows of W, and add them to the next moments while the data is at hand."""
-    blocks, old = problem.data.read(rows), embedding[rows]
-    projection = padded_zeros(len(old), problem.rank, old.dtype)
-    for block, weight, columns in zip(blocks, problem.weights, problem.columns, strict=True):
-        add_product(projection, block, components.values[columns], weight)
-
-    target, ridge = projection, np.full(len(old), problem.regularization, old.dtype)
-    if neighbourhood is not None:
-        beta = problem.graph_weight
-        target, degrees = beta * neighbourhood.sums[rows], beta * neighbourhood.degrees[rows]
-        target += projection[:, : problem.rank]
-        ridge += degrees
-        if step is not multiplicative_step:
-            # All rows move at once, so minimise a bound on the graph term that separates by row: L ⪯ 2D.
-            target += degrees[:, None] * old
-            ridge += degrees
-
-    new = padded_empty(len(old), problem.rank, old.dtype)
-    _step(step, old, target, components.gram.astype(old.dtype), ridge, new)
-    new_embedding[rows] = new[:, : problem.rank]
-    moments.agreement += inner_product(new, projection)
-    _add_moments(problem, blocks, new, moments)
-
-
-def _step(
-    step: Step, old: np.ndarray, target: np.ndarray, gram: np.ndarray, ridge: np.ndarray, new: np.ndarray
+def _apply(
+    rule: UpdateRule, old: np.ndarray, target: np.ndarray, gram: np.ndarray, ridge: np.ndarray, new: np.ndarray
 ) -> None:
     for tile in tiles_of(new):
-        step(old[tile], target[tile], gram, ridge[tile], new[tile])
+        rule(old[tile], target[tile], gram, ridge[tile], new[tile])
 
 
-def _add_moments(problem: Problem, blocks: Sequence[Any], embedding: np.ndarray, moments: Moments) -> None:
-    moments.gram += gram_of(embedding, problem.rank)
-    for block, weight, columns in zip(blocks, problem.weights, problem.columns, strict=True):
-        add_transposed_product(moments.projections[columns], block, embedding, weight)
+def _add_moments(X: Sequence[Block], W: np.ndarray, problem: Problem, moments: Moments) -> None:
+    moments.gram += gram_of(W, problem.rank)
+    for view, weight, columns in zip(X, problem.weights, problem.columns, strict=True):
+        add_transposed_product(moments.projections[columns], view, W, weight)

@@ -1,13 +1,13 @@
 """Recommenders to compare LCE with. They get the same weighted training items."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from dmvf.engine.plan import Needs
+from dmvf.engine.passes import Needs
 from dmvf.kernels.algebra.products import add_product, add_transposed_product
 from dmvf.kernels.blocks import Block, Csr, cast, padded_copy, padded_zeros, slices
 from dmvf.lce.serving import profiles
@@ -39,8 +39,7 @@ def profile(holdout: Holdout) -> Ranker:
 
 def profile_needs(holdout: Holdout) -> Needs:
     n_users, n_features, n_values = _profile_sizes(holdout)
-    driver, thread = profiles.profile_bytes(n_values, n_users, n_features, 2 * profiles.MAX_VALUES)
-    return replace(STREAMING, driver_bytes=driver, temporary_bytes=thread)
+    return STREAMING | profiles.profile_needs(n_values, n_users, n_features, 2 * profiles.MAX_VALUES)
 
 
 def profile_bytes(holdout: Holdout, max_values: int = 2 * profiles.MAX_VALUES) -> int:

@@ -1,8 +1,7 @@
 """Training and held-out items, apart and weighted, and the scores of a ranker on the latter."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +9,7 @@ from numpy.typing import DTypeLike
 from dmvf import metrics
 from dmvf.engine.engine import Engine
 from dmvf.engine.gathering import gather
-from dmvf.engine.plan import Needs
+from dmvf.engine.passes import Needs, Pass, spec
 from dmvf.engine.views import Views
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, Csr, cast, indices_in, slices, take
@@ -25,7 +24,7 @@ from dmvf.search.scores import TILE_BYTES
 from dmvf.search.top_k import TopK
 from dmvf.storage.matrices import Matrix, from_scipy, to_scipy
 
-STREAMING = Needs(row_bytes=16, sample_bytes=16, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=16, weighted=True)
+STREAMING = Needs(row_bytes=16, sample_bytes=16, rank=16, weighted=True, passes="1")
 # With fewer rows in a tile, reading the users' vectors would take longer than multiplying them.
 _TILE_SCORES, _LEAST_TILE_ROWS = 1 << 21, 32
 # Scoring users' lists takes several numbers for each place in them.
@@ -52,7 +51,7 @@ class Holdout:
         self.engine, self.dtype, self._inputs, self._labels = engine, inputs.dtype, inputs, labels
         engine.make_plan(inputs.matrices, inputs.dtype, STREAMING)
         ready = Views(engine.prepare(inputs.matrices), inputs.dtype)
-        summaries = survey(engine, ready, non_negative=True, with_digest=True)
+        summaries = survey(engine, ready, non_negative=True, with_digest=True).views
         if inputs.graph is not None:
             require_symmetric(engine, ready.matrices[-1])
         self.identities = {
@@ -89,18 +88,17 @@ class Holdout:
         views = zip(self._inputs.views, columns, self._weightings, strict=True)
         return [self._copy(view, chosen, kept, weighting) for view, kept, weighting in views]
 
-    def ready(self, matrices: Sequence[Matrix], needs: Needs) -> Views:
+    def ready(self, matrices: Sequence[Matrix], needs: Needs, repeated: bool = False) -> Views:
         self.engine.make_plan(matrices, self.dtype, needs)
-        return Views(self.engine.prepare(matrices), self.dtype)
+        return Views(self.engine.prepare(matrices, repeated), self.dtype)
 
     def measure(self, ranker: Ranker, items: Sequence[Matrix], n: int) -> dict[str, float]:
         """Rank the users for each of `items`, and keep the `n` best of them for each user."""
         n_items, n_users = items[-1].shape
-        needs = measuring_needs(ranker, n_items, n_users, n)
-        step = partial(_rank_block, ranker, self.ready(items, needs))
-        ndcg, best = self.engine.map_reduce(step, partial(_no_rankings, n_users, min(n, n_items), ranker.dtype))
+        views = self.ready(items, measuring_needs(ranker, n_items, n_users, n))
+        ndcg, best = self.engine.run(_ranking(ranker, n_items, n_users, n), [views, range(n_items)], [ranker])
         top = self._score_lists(best.indices, items[-1])
-        return {"ndcg": float(ndcg[0] / n_items), **{f"{name}@{n}": value for name, value in top.items()}}
+        return {"ndcg": float(ndcg / n_items), **{f"{name}@{n}": value for name, value in top.items()}}
 
     def _score_lists(self, lists: np.ndarray, relevance: Matrix) -> dict[str, float]:
         """Return the means over the users with a relevant item, taking some of them at a time."""
@@ -131,16 +129,19 @@ class Holdout:
 
 def measuring_needs(ranker: Ranker, n_items: int, n_users: int, n: int) -> Needs:
     """Return what `Holdout.measure` needs."""
-    n_places = n_users * min(n, n_items)
-    total_bytes = n_places * (8 + np.dtype(ranker.dtype).itemsize)
-    tiles = ranker.temporary_bytes + TILE_BYTES + 24 * min(n_items, _tile_rows(n_users)) * n_users
-    return replace(
-        STREAMING,
-        shared_bytes=ranker.nbytes,
-        total_bytes=total_bytes,
+    # The lists are scored once the threads have finished, and have left their room.
+    scoring = Needs(task_bytes=_PLACE_BYTES * min(n_users * min(n, n_items), _PLACES_AT_ONCE))
+    return STREAMING | Needs.of(_ranking(ranker, n_items, n_users, n)) | scoring
+
+
+def _ranking(ranker: Ranker, n_items: int, n_users: int, n: int) -> Pass:
+    tiles = spec(3, min(n_items, _tile_rows(n_users)), n_users)
+    return Pass(
+        _rank_items,
+        shares=ranker.nbytes,
+        sums=(spec(), TopK.spec(n_users, min(n, n_items), ranker.dtype)),
+        task_temporaries=(ranker.temporary_bytes, TILE_BYTES, tiles),
         row_work=ranker.work + 50 * n_users,
-        # The lists are scored once the threads have finished, and have left their room.
-        temporary_bytes=max(tiles, _PLACE_BYTES * min(n_places, _PLACES_AT_ONCE) - total_bytes),
     )
 
 
@@ -152,12 +153,8 @@ def _tile_rows(n_users: int) -> int:
     return max(_TILE_SCORES // n_users, _LEAST_TILE_ROWS)
 
 
-def _no_rankings(n_users: int, n: int, dtype: DTypeLike) -> tuple[np.ndarray, TopK]:
-    return np.zeros(1), TopK(n_users, n, dtype)
-
-
-def _rank_block(ranker: Ranker, items: Views, rows: slice, total: tuple[np.ndarray, TopK]) -> None:
-    (ndcg, best), (*content, relevance) = total, items.read(rows)
+def _rank_items(items: Sequence[Block], rows: range, ranker: Ranker, total: tuple[np.ndarray, TopK]) -> None:
+    (ndcg, best), (*content, relevance) = total, items
     for tile in slices(len(relevance), _tile_rows(relevance.shape[1])):
         scores = ranker.score([block[tile] for block in content])
         ndcg += len(scores) * metrics.ndcg(scores, to_scipy(relevance[tile]))

@@ -230,7 +230,7 @@ def _expand(model: LCE, grid: Mapping[str, Sequence[Any]]) -> list[LCE]:
 
 def _build_graph(holdout: Holdout, n_neighbors: int) -> Matrix:
     content = holdout.train[:-1]
-    views = holdout.ready(content, neighbors.with_search(neighbors.SEARCH_ALONE, content, n_neighbors))
+    views = holdout.ready(content, neighbors.with_search(neighbors.SEARCH_ALONE, content, n_neighbors), repeated=True)
     return neighbors.build_graph(holdout.engine, views, n_neighbors)
 
 

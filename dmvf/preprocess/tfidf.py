@@ -1,4 +1,4 @@
-"""The weighting of items' counts that `preprocess="auto"` means: (1 + ln tf)·idf, in rows of unit length."""
+"""The weighting of counts that `preprocess="auto"` means: damped, times idf, in rows of unit length."""
 
 from collections.abc import Sequence
 
@@ -18,9 +18,10 @@ def learn_idf(summaries: Sequence[Summary], views: Views) -> list[np.ndarray] | 
     return [idf_of(counts, views.n_rows, views.dtype) for counts in counted] or None
 
 
-def idf_of(counts: np.ndarray, n_items: int, dtype: np.dtype) -> np.ndarray:
-    """Return ln(n / df) for each feature, and 0 for one that no item has."""
-    return (np.maximum(np.log(n_items / np.maximum(counts, 1)), _LEAST_IDF) * (counts > 0)).astype(dtype)
+def idf_of(counts: np.ndarray, n_rows: int, dtype: np.dtype, smooth: bool = False) -> np.ndarray:
+    """Return LCE's ln(n / df), or DeepMVC's `smooth` 1 + ln((n + 1) / (df + 1)). A feature that no row has gets 0."""
+    idf = smooth + np.log((n_rows + smooth) / np.maximum(counts + smooth, 1))
+    return (np.maximum(idf, _LEAST_IDF) * (counts > 0)).astype(dtype)
 
 
 def weightings_of(idf: Sequence[np.ndarray], widths: Sequence[int]) -> list[Weighting]:

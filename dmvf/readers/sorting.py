@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse
 
-from dmvf.engine.passes import run_here
+from dmvf.engine.threads import run_here
 from dmvf.errors import InputError
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files

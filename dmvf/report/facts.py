@@ -8,8 +8,9 @@ from typing import Any
 import dask
 import numpy as np
 
+from dmvf.engine.allocator import release_freed_memory
 from dmvf.engine.plan import RUNTIME_BYTES, Shortfall, format_size
-from dmvf.engine.resources import find_resources, release_freed_memory
+from dmvf.engine.resources import find_resources
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 

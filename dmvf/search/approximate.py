@@ -5,6 +5,7 @@ rows through the heads of their features' postings, dense rows through a second,
 on the memory budget, the block size or the fit's seed, so the same data gives the same neighbours.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ from functools import partial
 
 import numpy as np
 
-from dmvf.engine.engine import Engine, Rows
-from dmvf.engine.shuffle import Inbox, Message, Shuffle, pack, unpack
+from dmvf.engine.engine import Engine
+from dmvf.engine.passes import Pass, spec
+from dmvf.engine.shuffle import Inbox, Message, Outbox, Shuffle, from_arrays, to_arrays
 from dmvf.engine.views import Views
 from dmvf.kernels.algebra.lengths import unit_rows
-from dmvf.kernels.blocks import Arrays, Block, Csr, cast, count_in_rows, indices_in, slices, stack, take
+from dmvf.kernels.blocks import Arrays, Block, Csr, cast, count_in_rows, indices_in, stack, take
 from dmvf.kernels.search.postings import search_postings
 from dmvf.kernels.search.selection import keep_largest
 from dmvf.kernels.values.grouping import by_group, sort_by_group
@@ -51,7 +53,8 @@ THOROUGH, QUICK = Effort(2, 1536, 24, 8, cuts_rows=False), Effort(1, 512, 8, 4, 
 
 @dataclass(frozen=True)
 class _Search:
-    views: Views
+    n_rows: int
+    width: int
     is_sparse: bool
     row_length: int  # the most values that a sparse row keeps
     n_neighbors: int
@@ -77,7 +80,7 @@ def find_neighbours(
     row_bytes = 8 * (row_values + 1) if is_sparse else 4 * width
     is_cut = effort.cuts_rows and n_rows * row_bytes > _ROUND_BYTES
     row_length = max(_ROUND_BYTES // (8 * n_rows) - 2, _SHORTEST_ROW) if is_cut else width
-    search = _Search(views, is_sparse, row_length, n_neighbors, effort)
+    search = _Search(n_rows, width, is_sparse, row_length, n_neighbors, effort)
 
     sample = search.join(blocks)
     centres = _place_cells(search, sample)
@@ -86,15 +89,19 @@ def find_neighbours(
     n_rounds = math.ceil(n_bytes / max(_ROUND_BYTES, _ROUND_SHARE * n_rows * row_bytes))
     del blocks, sample
 
-    homes = engine.new_rows((n_copies,), np.int16)
+    cells, n_cells = None, 1 if centres is None else len(centres.dense)
     for turn in range(n_rounds):
-        with Shuffle(engine, n_bytes) as sent:
-            send = partial(_send_to_cells, search, centres, homes, turn, n_rounds)
-            sent.send(send, slices(n_rows, engine.plan.block_rows))
-            # Too few cells to keep every thread busy are each searched by several.
-            n_shares = max(sent.n_slots // max(len(sent.inboxes), 1), 1)
-            shares = [(cell, share) for cell in sent.inboxes for share in range(n_shares)]
-            found.send(partial(_search_cell, search, report, n_shares), shares)
+        # The first round notes each row's cells for the others.
+        writes = (spec(n_copies, dtype=np.int16),) if turn == 0 and n_rounds > 1 else ()
+        sent = Shuffle(engine, n_cells)
+        inputs, shared = [views, cells, range(n_rows)], [search, centres, n_copies, range(turn, n_cells, n_rounds)]
+        written = sent.send(Pass(_send_to_cells, writes=writes), inputs, shared)
+        cells = written[0] if writes else cells
+        # Too few cells to keep every thread busy are each searched by several.
+        n_shares = max(engine.plan.n_slots // max(len(sent.inboxes), 1), 1)
+        shares = [(cell, share) for cell in sent.inboxes for share in range(n_shares)]
+        found.send_for_each(partial(_search_cell, search, report, n_shares), shares)
+        del sent, shares
 
 
 def scratch_bytes(n_bytes: int) -> int:
@@ -108,17 +115,18 @@ def _draw_sample(engine: Engine, views: Views) -> list[Block]:
     n_runs = min(max(4 * n_values // PART_VALUES, _FEWEST_RUNS), _MAX_CELLS, n_rows)
     n_sample = min(max(n_rows // 8, 4096), 32 * _MAX_CELLS, 2 * PART_VALUES * n_rows // n_values, n_rows)
     read = partial(_read_runs, views, np.arange(n_runs) * n_rows // n_runs, max(n_sample // n_runs, 1))
-    return [stack(blocks) for blocks in zip(*engine.map_reduce(read, list), strict=True)]
+    return [stack(blocks) for blocks in zip(*itertools.chain(*engine.collect(read)), strict=True)]
 
 
-def _read_runs(views: Views, starts: np.ndarray, length: int, rows: slice, runs: list[list[Block]]) -> None:
-    for start in starts[(rows.start <= starts) & (starts < rows.stop)].tolist():
-        runs.append(views.read(slice(start, start + length)))
+def _read_runs(views: Views, starts: np.ndarray, length: int, rows: slice) -> list[list[Block]]:
+    here = starts[(rows.start <= starts) & (starts < rows.stop)].tolist()
+    runs = (views.read(slice(start, start + length)) for start in here)
+    return [[stack([block]) for block in run] for run in runs]  # Copies, since a view holds on to its whole block.
 
 
 def _place_cells(search: _Search, sample: Block) -> Candidates | None:
     """Return their centres, or None if all rows fit one part."""
-    n_parts = search.views.n_rows * search.sizes(sample).mean() / PART_VALUES
+    n_parts = search.n_rows * search.sizes(sample).mean() / PART_VALUES
     if n_parts <= 1:
         return None
     most = _MAX_CELLS if search.is_sparse else min(max(_MAX_CENTRE_VALUES // sample.shape[1], 2), _MAX_CELLS)
@@ -127,21 +135,28 @@ def _place_cells(search: _Search, sample: Block) -> Candidates | None:
 
 
 def _send_to_cells(
-    search: _Search, centres: Candidates | None, homes: Rows, turn: int, n_rounds: int, rows: slice
-) -> Iterator[Message]:
-    block = search.join(search.views.read(rows))
+    blocks: Sequence[Block],
+    cells: np.ndarray | None,
+    rows: range,
+    search: _Search,
+    centres: Candidates | None,
+    n_copies: int,
+    wanted: range,
+    outbox: Outbox,
+) -> np.ndarray:
+    """Send rows to those of their cells that are `wanted`. Returns all their cells, which are found unless given."""
+    block = search.join(blocks)
     if centres is None:
-        yield 0, (indices_in(rows), *pack(block))
-        return
-    if turn == 0:
-        homes[rows] = nearest_centres(block, centres, homes.shape[1])
-    cells = homes[rows]
-    members, choices = np.nonzero(cells % n_rounds == turn)
+        outbox.send(0, indices_in(rows), *to_arrays(block))
+        return np.zeros((len(rows), 1))
+    cells = nearest_centres(block, centres, n_copies).astype(np.int16) if cells is None else cells
+    members, choices = np.nonzero(cells % wanted.step == wanted.start)
     order, runs = sort_by_group(cells[members, choices])
     members = members[order]
     indices, block = rows.start + members, take(block, members)
     for cell, run in runs:
-        yield cell, (indices[run], *pack(block[run]))
+        outbox.send(cell, indices[run], *to_arrays(block[run]))
+    return cells
 
 
 def _cut_into_parts(search: _Search, cell: Inbox) -> Iterator[tuple[np.ndarray, Block]]:
@@ -154,8 +169,8 @@ def _cut_into_parts(search: _Search, cell: Inbox) -> Iterator[tuple[np.ndarray, 
         waiting.clear()
         return np.concatenate(indices), stack(blocks)
 
-    for indices, *arrays in cell.parcels:
-        waiting.append((indices, unpack(arrays, sum(search.views.widths))))
+    for indices, *arrays in cell.parcels():
+        waiting.append((indices, from_arrays(arrays, search.width)))
         n_values += search.sizes(waiting[-1][1]).sum()
         if n_values > PART_VALUES:
             indices, rows = join_waiting()

@@ -1,11 +1,11 @@
 """Exact nearest rows by cosine. Each pair of rows is compared once, for the lists of both."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
 from dmvf.engine.engine import Engine
+from dmvf.engine.passes import Pass
 from dmvf.engine.views import Views
 from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
 from dmvf.kernels.blocks import Csr, indices_in, slices
@@ -30,12 +30,13 @@ def find_neighbours(engine: Engine, views: Views, n_neighbors: int) -> Iterator[
     ]
     for band in slices(len(pieces), max(_PLACES_PER_PASS // (piece_rows * (n_neighbors + 1)), 1)):
         indices = np.arange(pieces[band.start].start, pieces[band.stop - 1].stop)
-        step = partial(_compare_block, views, pieces, range(band.start, band.stop))
-        best = engine.map_reduce(step, partial(TopK, len(indices), n_neighbors + 1, views.dtype))
+        comparing = Pass(_compare_block, sums=TopK.spec(len(indices), n_neighbors + 1, views.dtype))
+        # Each block meets half of all others, so its step reads those as it goes.
+        best = engine.run(comparing, [range(views.n_rows)], [views, pieces, range(band.start, band.stop)])
         yield indices, *best.without(indices)
 
 
-def _compare_block(views: Views, pieces: Sequence[slice], band: range, rows: slice, best: TopK) -> None:
+def _compare_block(rows: range, views: Views, pieces: Sequence[slice], band: range, best: TopK) -> None:
     """Compare the block's pieces with their share of the others. `best` has the lists of the pieces in `band`."""
     own = {i: _unit_vectors(views, piece) for i, piece in enumerate(pieces) if rows.start <= piece.start < rows.stop}
     first = pieces[band.start].start

@@ -11,7 +11,7 @@ from dmvf.base.parameters import require_choice, require_dtype, require_integer
 from dmvf.engine.arguments import choose_dtype, is_lazy, name_views
 from dmvf.engine.engine import Engine
 from dmvf.engine.gathering import gather
-from dmvf.engine.plan import Needs
+from dmvf.engine.passes import Needs
 from dmvf.engine.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle
 from dmvf.engine.views import Views
 from dmvf.errors import InputError
@@ -30,7 +30,7 @@ METHODS = ("auto", "exact", "approximate")
 MAX_NEIGHBORS = 1000
 # The exact search compares every pair of rows. Up to the first size, that costs less than a few iterations of LCE.
 AUTO_EXACT_ROWS, MAX_EXACT_ROWS = 8192, 250_000
-SEARCH_ALONE = Needs(row_bytes=0, sample_bytes=0, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=1000)
+SEARCH_ALONE = Needs(rank=1000, passes="1")
 _GROUP_EDGES = 1 << 18
 _EDGE_BYTES = 24
 
@@ -81,10 +81,10 @@ def neighbor_graph(
             )
         dtype = choose_dtype(dtype, matrices)
         engine.make_plan(matrices, dtype, with_search(SEARCH_ALONE, matrices, n_neighbors))
-        views = Views(engine.prepare(matrices), dtype)
+        views = Views(engine.prepare(matrices, repeated=True), dtype)
         n_counted = 0 if preprocess is None else len(matrices)
         summaries = survey(engine, views, non_negative=preprocess is not None, with_digest=False, n_counted=n_counted)
-        views = weigh(views, learn_idf(summaries, views))
+        views = weigh(views, learn_idf(summaries.views, views))
         graph = build_graph(engine, views, n_neighbors, approximate.THOROUGH, method, weighted)
     if not is_lazy(matrices):
         return graph[:]
@@ -102,14 +102,14 @@ def with_search(needs: Needs, content: Sequence[Matrix], n_neighbors: int) -> Ne
     # A part, its postings or lists, and the messages that wait to be written.
     part = 24 * min(n_values, approximate.PART_VALUES) + min(16 * n_values, 2 * BUFFER_BYTES)
     search = part + min(TILE_BYTES, 24 * n_rows**2) + 32 * sum(matrix.shape[1] for matrix in content)
-    return replace(
-        needs,
-        row_bytes=max(needs.row_bytes, 64 * n_neighbors + 64),
-        sample_bytes=needs.sample_bytes + 2 * _EDGE_BYTES * n_edges // n_rows + 12,
-        temporary_bytes=max(needs.temporary_bytes, search - needs.total_bytes),
-        exchange_bytes=max(needs.exchange_bytes, approximate.scratch_bytes(8 * n_values)),
+    searching = Needs(
+        row_bytes=64 * n_neighbors + 64,
+        task_bytes=search,
+        shuffle_bytes=approximate.scratch_bytes(8 * n_values),
         weighted=True,
     )
+    graph_bytes = 2 * _EDGE_BYTES * n_edges // n_rows + 12
+    return replace(needs | searching, sample_bytes=needs.sample_bytes + graph_bytes)
 
 
 def build_graph(
@@ -120,22 +120,25 @@ def build_graph(
     method: str = "auto",
     weighted: bool = False,
 ) -> Matrix:
-    """Return the graph as a matrix that tasks can read."""
+    """Return the graph, in the driver's memory or on its scratch storage."""
     n_rows, n_neighbors = views.n_rows, min(n_neighbors, max(views.n_rows - 1, 1))
-    group_rows, n_bytes = _GROUP_EDGES // n_neighbors, 2 * _EDGE_BYTES * n_rows * n_neighbors
-    report = partial(_report, group_rows)
-    with Shuffle(engine, n_bytes) as found, Shuffle(engine, n_bytes) as edges:
+    group_rows = _GROUP_EDGES // n_neighbors
+    groups, report = slices(n_rows, group_rows), partial(_report, group_rows)
+
+    def build() -> Matrix:
+        found, edges = Shuffle(engine, len(groups)), Shuffle(engine, len(groups))
         if method == "exact" or (method == "auto" and n_rows <= AUTO_EXACT_ROWS):
             for lists in exact.find_neighbours(engine, views, n_neighbors):
-                found.send(report, [lists])
+                found.send_for_each(report, [lists])
         else:
             approximate.find_neighbours(engine, views, n_neighbors, effort, report, found)
-        edges.send(partial(_send_both_ways, group_rows), found.inboxes)
-
+        edges.send_for_each(partial(_send_both_ways, group_rows), found.inboxes)
+        del found
         inboxes = {inbox.group: inbox for inbox in edges.inboxes}
-        groups = enumerate(slices(n_rows, group_rows))
-        parts = (_graph_rows(inboxes.get(group), rows, views, weighted) for group, rows in groups)
+        parts = (_graph_rows(inboxes.get(group), rows, views, weighted) for group, rows in enumerate(groups))
         return gather(engine, parts, "the neighbour graph", engine.plan.results_in_memory)
+
+    return engine.attempt(build)
 
 
 def _report(group_rows: int, lists: Arrays) -> Iterator[Message]:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from dmvf.engine.passes import run_here
+from dmvf.engine.threads import run_here
 from dmvf.kernels.algebra.lengths import squared_lengths
 from dmvf.kernels.blocks import slices
 from dmvf.kernels.search.selection import select_largest

@@ -1,20 +1,34 @@
 """Keep each row's highest scores."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dmvf.engine.passes import allocate, spec
 from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
 from dmvf.kernels.search import ranking
 from dmvf.search.scores import Candidates, Queries, score_tiles
 
 
+@dataclass(init=False, eq=False)
 class TopK:
     """Each row's `n` highest scores and their candidates' indices. An empty place has score −∞ and index −1."""
 
+    scores: np.ndarray
+    indices: np.ndarray
+
     def __init__(self, n_rows: int, n: int, dtype: DTypeLike) -> None:
-        self.scores, self.indices = np.full((n_rows, n), -np.inf, dtype), np.full((n_rows, n), -1, np.int64)
+        vars(self).update(vars(allocate(self.spec(n_rows, n, dtype))))
+
+    @classmethod
+    def spec(cls, n_rows: int, n: int, dtype: DTypeLike) -> Self:
+        """Describe empty lists, as the sums of a pass."""
+        lists = object.__new__(cls)
+        lists.scores = spec(n_rows, n, dtype=dtype, fill=-np.inf)
+        lists.indices = spec(n_rows, n, dtype=np.int64, fill=-1)
+        return lists
 
     def offer(self, scores: np.ndarray, rows: np.ndarray, indices: np.ndarray) -> None:
         """Offer each row of scores to one of `rows`. `indices` names the columns, in rising order."""

@@ -6,6 +6,7 @@ at any moment leaves the previous state whole.
 
 import re
 import secrets
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +19,7 @@ from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.matrices import Matrix
 from dmvf.storage.opening import open_matrix
 from dmvf.storage.ownership import GRAPH, STATE
-from dmvf.storage.scratch import is_scratch, remove_if_abandoned
+from dmvf.storage.scratch import Scratch, is_scratch, remove_if_abandoned
 from dmvf.storage.writing import write_blocks
 
 _DRAFT = f".{metadata.FILE_NAME}.dmvf-"
@@ -60,8 +61,7 @@ class Checkpoint:
         """Return the objective history and the arrays of the last saved state."""
         if self._record["state"] is None:
             return None
-        _, arrays = read_bundle(f"{self.url}/{self._record['state']}", "state")
-        return arrays.pop("history")[:].tolist(), arrays
+        return _read_state(f"{self.url}/{self._record['state']}")
 
     def save(self, history: Any, arrays: Mapping[str, Any]) -> None:
         name = f"state-{len(history)}-{secrets.token_hex(4)}"
@@ -109,6 +109,26 @@ class Checkpoint:
                 files.remove(f"{self.url}/{name}")
 
 
+class ScratchCheckpoint:
+    """The last saved state of a job that no later run will resume, for when it loses a worker."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch, self.url = scratch, scratch.url
+        self._remove_state: weakref.finalize | None = None
+        self._state = ""
+
+    def load(self) -> tuple[list[float], dict[str, ChunkedArray]] | None:
+        return _read_state(self._state) if self._state else None
+
+    def save(self, history: Any, arrays: Mapping[str, Any]) -> None:
+        url = self._scratch.new_folder()
+        remove = self._scratch.tie(url, self)
+        write_bundle(url, "state", {}, {"history": history, **arrays})
+        if self._remove_state is not None:
+            self._remove_state()
+        self._state, self._remove_state = url, remove
+
+
 def remove_checkpoint(path: files.Location) -> None:
     """Delete a checkpoint that is no longer needed. Anything else at `path` is refused."""
     url = files.locate(path)
@@ -124,6 +144,11 @@ def remove_checkpoint(path: files.Location) -> None:
         files.remove(f"{url}/{metadata.FILE_NAME}")
         if not files.names_in(url):  # The user may have put more there.
             files.remove(url)
+
+
+def _read_state(url: str) -> tuple[list[float], dict[str, ChunkedArray]]:
+    _, arrays = read_bundle(url, "state")
+    return arrays.pop("history")[:].tolist(), arrays
 
 
 def _differences(old: metadata.Json, new: metadata.Json) -> str:

@@ -68,6 +68,10 @@ class ChunkedArray:
         return [self._chunk_url(index) for index in range(-(-len(self) // self.chunk_rows) if self.nbytes else 0)]
 
     @property
+    def first_chunk_url(self) -> str:
+        return self._chunk_url(0)
+
+    @property
     def digest(self) -> int:
         """A checksum of all the values of a finished array."""
         assert self._checksums is not None
@@ -209,8 +213,8 @@ class ArrayWriter:
 
 
 def write_array(url: str, array: Any) -> ChunkedArray:
-    """Stream any array that can be sliced by rows."""
-    if isinstance(array, ChunkedArray):
+    """Stream any array that can be sliced by rows, unless it has a `copy_to` of its own."""
+    if hasattr(array, "copy_to"):
         return array.copy_to(url)
     writer = ArrayWriter(url, array.shape[1:], array.dtype)
     step = 8 * rows_per_chunk(array.shape[1:], array.dtype)

@@ -34,9 +34,14 @@ class Scratch:
         files.make_folder(url)
         return url
 
-    def tie(self, url: str, owner: Any) -> None:
-        """Remove the folder at `url` when `owner` is dropped, and keep the scratch folder until then."""
-        weakref.finalize(owner, self._remove_part, url, os.getpid()).atexit = False
+    def tie(self, url: str, owner: Any) -> weakref.finalize:
+        """Remove the folder at `url` when `owner` is dropped, and keep the scratch folder until then.
+
+        Calling the result removes it sooner.
+        """
+        remove = weakref.finalize(owner, self._remove_part, url, os.getpid())
+        remove.atexit = False
+        return remove
 
     def remove(self) -> None:
         if self._finalizer is not None:

@@ -85,7 +85,12 @@ def store_frame(url: str, frame: Any, name: str, scratch: Scratch) -> Matrix:
             raise InputError(f"{name} is empty: it has no rows.")
 
     matrix = store_blocks(url, blocks_of(blocks(), name), name)
-    ids = write_ids(scratch.new_folder(), itertools.chain.from_iterable(map(id_blocks, parts)))
+    return named_as_frame(matrix, frame, itertools.chain.from_iterable(map(id_blocks, parts)), scratch)
+
+
+def named_as_frame(matrix: Matrix, frame: Any, index: Iterator[np.ndarray], scratch: Scratch) -> Matrix:
+    """Give a Dask frame's values its names. The parts of its `index` are written to `scratch`."""
+    ids = write_ids(scratch.new_folder(), index)
     counts = frame.index.name is None and only_count(ids)
     matrix.has_default_index = counts
     return matrix.with_ids(None if counts else ids, column_names(frame)).with_reading(reading_of(frame))

@@ -14,12 +14,12 @@ from threadpoolctl import threadpool_info
 import dmvf
 from dmvf.engine import plan
 from dmvf.engine.engine import Engine
-from dmvf.engine.plan import Needs
+from dmvf.engine.passes import Needs, Pass, spec
 from dmvf.lce.graph import Laplacian
 from dmvf.storage import chunks, files
 from tests.forms import in_blocks, lce_case
 
-NEEDS = Needs(row_bytes=8, sample_bytes=8, shared_bytes=0, total_bytes=0, driver_bytes=0, rank=1)
+NEEDS = Needs(row_bytes=8, sample_bytes=8)
 
 
 def planned(engine, matrix):
@@ -32,7 +32,7 @@ def planned(engine, matrix):
 def test_every_row_is_visited_once_in_order(n_rows, block_rows, n_jobs):
     with in_blocks(block_rows), Engine(None, n_jobs, None) as engine:
         planned(engine, np.ones((n_rows, 1)))
-        visited = engine.collect(lambda rows: list(range(rows.start, rows.stop)))
+        visited = engine.run(Pass(list), [range(n_rows)])
     assert [row for block in visited for row in block] == list(range(n_rows))
 
 
@@ -43,8 +43,8 @@ def test_laplacian_products(n_rows, block_rows, n_jobs, in_memory, density):
     graph, w = graph + graph.T, random.random((n_rows, 3))
     settings = {"dmvf.block-rows": block_rows, "dmvf.in-memory": in_memory}
     with dask.config.set(settings), Engine(None, n_jobs, None) as engine:
-        laplacian = Laplacian(engine, planned(engine, scipy.sparse.csr_array(graph)), w.dtype)
-        sums, trace = laplacian.apply(engine.copy_rows(w, w.dtype))
+        laplacian = Laplacian(engine, planned(engine, scipy.sparse.csr_array(graph)), spec(3))
+        sums, trace = laplacian.apply(engine.copy_rows(w, w.dtype), laplacian.degrees())
     assert_allclose(sums[:], graph @ w)
     assert_allclose(trace, np.trace(w.T @ (np.diag(graph.sum(axis=1)) - graph) @ w), atol=1e-10)
 

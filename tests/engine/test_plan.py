@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +10,8 @@ from hypothesis import strategies as st
 
 import dmvf
 from dmvf import errors
-from dmvf.engine import exchange, resources
+from dmvf.engine import products, resources
+from dmvf.engine.passes import spec
 from dmvf.engine.plan import RUNTIME_BYTES
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.matrices import DenseMatrix
@@ -109,10 +109,10 @@ def test_the_budget_named_for_a_graph_with_hubs_gives_sane_blocks(n_jobs):
     assert plan.block_rows >= 512
 
 
-def test_a_hub_does_not_split_the_exchange_into_single_blocks():
-    graph, values = as_matrix(graph_with_hubs(300_000), "graph"), unwritten(300_000, 8).arrays[0]
+def test_a_hub_does_not_split_the_product_into_single_blocks():
+    graph = as_matrix(graph_with_hubs(300_000), "graph")
     plan = plan_with_named_budget(dmvf.LCE(8, max_memory=RUNTIME_BYTES), unwritten(300_000, 8), None, graph)
-    assert exchange._choose_group_rows(SimpleNamespace(plan=plan), graph, values) >= 300_000 / 64
+    assert len(products._choose_groups(plan, graph, spec(8, dtype="f4"))) <= 64
 
 
 @given(st.integers(3, 8), st.integers(0, 5), st.integers(2, 300), st.integers(1, 32), st.booleans())

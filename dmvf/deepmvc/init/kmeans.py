@@ -11,7 +11,8 @@ from dmvf.base.lloyd import lloyd
 from dmvf.deepmvc.centres import Centres, ClusterSums, Scales
 from dmvf.deepmvc.init.pca import normalize, project
 from dmvf.engine.engine import Engine, Rows
-from dmvf.engine.passes import run_here
+from dmvf.engine.passes import Pass, spec
+from dmvf.engine.threads import run_here
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Block, take, to_dense
 from dmvf.kernels.clustering.points import spread_seeds, to_panels
@@ -90,10 +91,7 @@ def refine(
 
     def assign(centres: list[np.ndarray]) -> tuple[Rows, ClusterSums]:
         prepared = [Centres([centres[v] for v in g], views.dtype, scales=[scales[v] for v in g]) for g in groups]
-        labels = engine.new_rows((len(groups),), np.int32)
-        zero = partial(ClusterSums.zeros, len(centres[0]), views.widths)
-        sums = engine.map_reduce(partial(_assign_block, views, present, groups, prepared, labels), zero)
-        return labels, sums
+        return engine.run(assigning(len(centres[0]), views.widths, len(groups)), (views, present), (groups, prepared))
 
     return lloyd(centres, assign, _move, max_passes, _inertia, _PASS_TOLERANCE)[1]
 
@@ -118,20 +116,25 @@ def _assign(
     return labels
 
 
-def _assign_block(
-    views: Views,
-    present: Rows,
+def assigning(n_clusters: int, widths: Sequence[int], n_groups: int) -> Pass:
+    labels = spec(n_groups, dtype=np.int32)
+    # The previous pass's labels last until this one has ended.
+    reads = spec(len(widths)), labels
+    return Pass(_assign_groups, reads=reads, writes=(labels,), sums=ClusterSums.spec(n_clusters, widths))
+
+
+def _assign_groups(
+    X: Sequence[Block],
+    present: np.ndarray,
     groups: Sequence[Sequence[int]],
     centres: Sequence[Centres],
-    labels: Rows,
-    rows: slice,
     sums: ClusterSums,
-) -> None:
-    blocks, has, found = views.read(rows), present[rows], []
+) -> np.ndarray:
+    found = []
     for group, own in zip(groups, centres, strict=True):
-        weights = has.T.take(group, axis=0)
-        found.append(_assign([blocks[view] for view in group], group, own, weights, weights, sums))
-    labels[rows] = np.stack(found, axis=1)
+        weights = present.T.take(group, axis=0)
+        found.append(_assign([X[view] for view in group], group, own, weights, weights, sums))
+    return np.stack(found, axis=1)
 
 
 def _inertia(members: tuple[object, ClusterSums]) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from dmvf.deepmvc.init.kmeans import kmeans, means_and_sizes, settle
 from dmvf.deepmvc.init.pca import squared_distances
 from dmvf.deepmvc.init.sketch import Sketch
-from dmvf.engine.passes import run_here
+from dmvf.engine.threads import run_here
 from dmvf.kernels.algebra.lengths import squared_lengths
 
 # How isolated a row must be to count as an outlier is not known, so each of these is tried.

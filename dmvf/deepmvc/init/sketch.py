@@ -13,9 +13,9 @@ from dmvf.deepmvc.dataset import Dataset, Sample
 from dmvf.deepmvc.init.kmeans import kmeans
 from dmvf.deepmvc.init.pca import Projection, principal_components
 from dmvf.deepmvc.init.spectral import spectral_embedding
-from dmvf.deepmvc.inputs import present_rows
-from dmvf.engine.passes import run_here
+from dmvf.engine.threads import run_here
 from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
+from dmvf.preprocess.survey import present_rows
 from dmvf.search.points import nearest_points
 
 Result = TypeVar("Result")

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.deepmvc import passes as blocks
+from dmvf.deepmvc import passes
 from dmvf.deepmvc.centres import ClusterSums, Scales
 from dmvf.deepmvc.dataset import Dataset
 from dmvf.deepmvc.init import kmeans
 from dmvf.deepmvc.init.separation import find_separated
 from dmvf.deepmvc.init.sketch import Sketch
 from dmvf.engine.engine import Engine, Rows
+from dmvf.engine.passes import Pass, spec
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Csr, slices
 from dmvf.kernels.values.hashing import fingerprint
@@ -41,8 +42,8 @@ class Proposal:
 
 
 def from_labels(data: Dataset, present: Rows, n_clusters: int, labels: Rows) -> Start:
-    zero = partial(ClusterSums.zeros, n_clusters, data.views.widths)
-    sums = data.engine.map_reduce(partial(blocks.sum_block, data.views, present, labels), zero)
+    summing = Pass(passes.sum_clusters, sums=ClusterSums.spec(n_clusters, data.views.widths))
+    sums = data.engine.run(summing, (data.views, present, labels))
     return Start(labels, sums, data.scalings[0])
 
 
@@ -50,7 +51,7 @@ def from_sample(data: Dataset, n_clusters: int, init: str) -> Start:
     """The "auto" and "spectral" starts."""
     found = propose(sketch_sample(data, n_clusters), n_clusters, init)
     sums = data.sample.sums(
-        np.maximum(found.labels, 0), n_clusters, (found.labels >= 0).astype(float), range(len(data.census))
+        np.maximum(found.labels, 0), n_clusters, (found.labels >= 0).astype(float), range(len(data.summaries))
     )
     return Start(None, sums, found.sketch.scales, trust=found.sketch.trust if data.weighted else 1.0)
 
@@ -70,7 +71,7 @@ def propose(sketches: Sequence[Callable[[], Sketch]], n_clusters: int, init: str
 
 def joint_kmeans(data: Dataset, present: Rows, n_clusters: int) -> Start:
     """k-means of all views side by side."""
-    groups = [range(len(data.census))]
+    groups = [range(len(data.summaries))]
     return Start(*_cluster(data, present, groups, n_clusters, _JOINT_RESTARTS), data.scalings[0])
 
 
@@ -78,7 +79,7 @@ def layerwise(data: Dataset, present: Rows, n_clusters: int, hidden_sizes: Seque
     """The authors' start: in each view, k-means of the data, then of each layer's indicator rows in turn."""
     engine = data.engine
     first, *later = [min(size, data.views.n_rows) for size in (*hidden_sizes, n_clusters)]
-    groups = [[view] for view in range(len(data.census))]
+    groups = [[view] for view in range(len(data.summaries))]
     labels, fine = _cluster(data, present, groups, first, _LAYER_RESTARTS)
 
     random = np.random.default_rng([data.seed, 2])
@@ -94,8 +95,7 @@ def layerwise(data: Dataset, present: Rows, n_clusters: int, hidden_sizes: Seque
             renames[view], width = merged[renames[view]], size
         np.add.at(sums.sums[view], renames[view], fine.sums[view])
         sums.totals[view] = sums.sizes[view] = np.bincount(renames[view], counts, n_clusters)
-    final = engine.new_rows((len(groups),), np.int32)
-    engine.collect(partial(blocks.relabel_block, labels, renames, final))
+    final = engine.run(Pass(passes.relabel, writes=(spec(len(groups), dtype=np.int32),)), [labels], [renames])
     return Start(final, sums, data.scalings[0], _INDICATOR_FLOOR)
 
 

@@ -1,7 +1,7 @@
 """The bounds that spare a sample the search for its cluster, once the centres move little.
 
-A sample's closeness in a view is 0.5/sqrt(e² + eps), or 0 if it lacks the view. Its distance to a centre is
-sqrt(Σ_v a_v·closeness_v·‖x_v − μ_v‖²). Its bound is a distance within which there is no centre but its own, as in
+A sample's weight in a view is 0.5/sqrt(e² + eps), or 0 if it lacks the view. Its distance to a centre is
+sqrt(Σ_v a_v·weight_v·‖x_v − μ_v‖²). Its bound is a distance within which there is no centre but its own, as in
 Hamerly's k-means. Here the weights change too, which shrinks a bound by their least ratio.
 
 Arrays of two dimensions are (views, samples), so that the loops vectorise.
@@ -27,21 +27,21 @@ def transpose_into(out: np.ndarray, values: np.ndarray) -> None:
 
 @kernel
 def find_unsure(
-    weights: np.ndarray, closeness: np.ndarray, eps: float, drifts: np.ndarray, shrink: float, bounds: np.ndarray
+    weights: np.ndarray, sample_weights: np.ndarray, eps: float, drifts: np.ndarray, shrink: float, bounds: np.ndarray
 ) -> np.ndarray:
     """Lower the bounds, and return the rows that another centre may now be nearer to.
 
-    `weights` is a_v·closeness. In view v, no centre has moved by more than sqrt(drifts[v]).
+    `weights` is a_v·sample_weights. In view v, no centre has moved by more than sqrt(drifts[v]).
     """
     kind, n_rows = bounds.dtype.type, len(bounds)
-    # e² comes back out of the closeness, so allow for that one's rounding.
+    # e² comes back out of the sample weight, so allow for that one's rounding.
     half = kind(0.5 + 4 * np.finfo(bounds.dtype).eps)
     own, moved = np.empty(n_rows, bounds.dtype), np.empty(n_rows, bounds.dtype)
     own[:] = moved[:] = 0  # np.zeros is slow to compile.
     for view in range(len(weights)):
         drift = kind(drifts[view])
         for row in range(n_rows):
-            length = half / closeness[view, row] if closeness[view, row] > 0 else kind(0)
+            length = half / sample_weights[view, row] if sample_weights[view, row] > 0 else kind(0)
             own[row] += weights[view, row] * (length * length - kind(eps))
             moved[row] += weights[view, row] * drift
     for row in range(n_rows):
@@ -59,7 +59,7 @@ def find_unsure(
 def renew_bounds(
     weights: np.ndarray, old: np.ndarray, new: np.ndarray, residuals: np.ndarray, gaps: np.ndarray, bounds: np.ndarray
 ) -> None:
-    """Take new bounds where a search has left a gap that is not NaN, and carry all over to the new closeness."""
+    """Take new bounds where a search has left a gap that is not NaN, and carry all over to the new sample weights."""
     kind, n_rows = bounds.dtype.type, len(bounds)
     own, ratios = np.empty(n_rows, bounds.dtype), np.empty(n_rows, bounds.dtype)
     own[:], ratios[:] = 0, 1

@@ -43,25 +43,27 @@ def add_to_clusters(sums: ViewSums, block: Block, labels: np.ndarray, weights: n
         _add_dense(*sums, block, labels, weights)
 
 
-def add_by_closeness(
+def add_by_sample_weight(
     sums: ViewSums,
     block: Block,
     labels: np.ndarray,
     centres: ViewCentres,
     measured_at: np.ndarray,
     eps: float,
-    closeness: np.ndarray,
+    sample_weights: np.ndarray,
     residuals: np.ndarray,
 ) -> float:
     """Add rows with the weight 0.5/sqrt(e² + eps), for their residual e at the centres `measured_at`.
 
-    That weight replaces `closeness`, unless it is 0, and e² goes to `residuals`. Returns the sum of the roots.
+    That weight replaces `sample_weights`, unless it is 0, and e² goes to `residuals`. Returns the sum of the roots.
     """
     if not isinstance(block, Csr):
-        return _add_dense_by_closeness(*sums, block, labels, *centres[:2], measured_at, eps, closeness, residuals)
+        return _add_dense_by_sample_weight(
+            *sums, block, labels, *centres[:2], measured_at, eps, sample_weights, residuals
+        )
     squared_residuals(block, centres, measured_at, residuals)
-    loss = _weigh(residuals, eps, closeness)
-    add_to_clusters(sums, block, labels, closeness)
+    loss = _weigh(residuals, eps, sample_weights)
+    add_to_clusters(sums, block, labels, sample_weights)
     return loss
 
 
@@ -120,11 +122,11 @@ def _sparse_residuals(
 
 
 @kernel
-def _weigh(residuals: np.ndarray, eps: float, closeness: np.ndarray) -> float:
-    kind, loss = closeness.dtype.type, 0.0
-    for row in range(len(closeness)):
-        length, is_present = np.sqrt(residuals[row] + kind(eps)), closeness[row] > 0
-        closeness[row] = kind(0.5) / length if is_present else kind(0)
+def _weigh(residuals: np.ndarray, eps: float, sample_weights: np.ndarray) -> float:
+    kind, loss = sample_weights.dtype.type, 0.0
+    for row in range(len(sample_weights)):
+        length, is_present = np.sqrt(residuals[row] + kind(eps)), sample_weights[row] > 0
+        sample_weights[row] = kind(0.5) / length if is_present else kind(0)
         loss += length if is_present else kind(0)
     return loss
 
@@ -169,7 +171,7 @@ def _add_sparse(
 
 
 @kernel
-def _add_dense_by_closeness(
+def _add_dense_by_sample_weight(
     sums: np.ndarray,
     totals: np.ndarray,
     sizes: np.ndarray,
@@ -179,13 +181,13 @@ def _add_dense_by_closeness(
     scales: np.ndarray,
     measured_at: np.ndarray,
     eps: float,
-    closeness: np.ndarray,
+    sample_weights: np.ndarray,
     residuals: np.ndarray,
 ) -> float:
     loss, step = 0.0, _RUN_BYTES // (block.shape[1] * block.itemsize) + 1
     for start in range(0, len(block), step):
         run = slice(start, start + step)
         _dense_residuals(block[run], centres, scales, measured_at[run], residuals[run])
-        loss += _weigh(residuals[run], eps, closeness[run])
-        _add_dense(sums, totals, sizes, block[run], labels[run], closeness[run])
+        loss += _weigh(residuals[run], eps, sample_weights[run])
+        _add_dense(sums, totals, sizes, block[run], labels[run], sample_weights[run])
     return loss

@@ -9,7 +9,7 @@ from dmvf.kernels.jit import inlined, kernel
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def uniform_rows(seed: int, rows: slice, n_columns: int, dtype: DTypeLike) -> np.ndarray:
+def uniform_rows(seed: int, rows: slice | range, n_columns: int, dtype: DTypeLike) -> np.ndarray:
     """Return those rows of an endless uniform(0, 1) matrix, the same in float32 and float64."""
     out = np.empty((rows.stop - rows.start, n_columns), dtype)
     _fill_uniform(out.reshape(-1), np.uint64(seed), rows.start * n_columns)

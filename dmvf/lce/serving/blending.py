@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from dmvf.engine.engine import Engine
-from dmvf.engine.plan import Needs
+from dmvf.engine.passes import Needs, Pass, spec
 from dmvf.engine.views import Views
 from dmvf.kernels.algebra.lengths import squared_lengths, unit_rows
 from dmvf.kernels.algebra.products import add_transposed_product
-from dmvf.kernels.blocks import Block, Csr, count_in_rows, padded_zeros, to_dense
-from dmvf.lce.passes import gram_of, tiles_of
+from dmvf.kernels.blocks import Block, Csr, count_in_rows, to_dense
+from dmvf.lce.passes import Problem, gram_of, tiles_of
 from dmvf.lce.serving import profiles
 from dmvf.lce.serving.scoring import BlendedScorer, FoldIn
 from dmvf.preprocess.joining import join_sparse
@@ -42,32 +42,24 @@ class _Sums:
     audience: float = 0.0  # Σ a
     n_content_values: int = 0
 
-    @classmethod
-    def zeros(cls, rank: int, n_users: int, dtype: np.dtype) -> "_Sums":
-        by_user = padded_zeros(n_users, rank, dtype)
-        return cls(np.zeros((rank, rank)), by_user, np.zeros((2, rank)), np.zeros(n_users, np.int64))
 
-
-def with_blending(needs: Needs, views: Sequence[Matrix]) -> Needs:
-    """Add the needs of `learn_scorer`. Its regression fits in the room that the solver's totals leave."""
+def blending_needs(problem: Problem, views: Sequence[Matrix]) -> Needs:
+    """Return the needs of `learn_scorer`, beside which the driver has the components."""
     *content, interactions = views
     n_users, n_features = interactions.shape[1], sum(view.shape[1] for view in content)
+    held = problem.factor(n_features + n_users), problem.factor(n_users)
+    needs = Needs.of(_regressing(problem.rank, n_features, n_users, problem.dtype), driver=held, weighted=True)
     if profiles.MAX_VALUES // n_users < _SHORTEST_PROFILE:
         return needs
     n_values = interactions.n_values * (sum(view.n_values for view in content) // len(interactions) + 4)
-    driver, thread = profiles.profile_bytes(n_values, n_users, n_features)
-    return replace(
-        needs,
-        driver_bytes=needs.driver_bytes + max(driver - needs.total_bytes, 0),
-        temporary_bytes=max(needs.temporary_bytes, thread - needs.total_bytes),
-        weighted=True,
-    )
+    profiling = profiles.profile_needs(n_values, n_users, n_features)
+    return needs | profiling.holding((held, problem.factor(n_features)))
 
 
 def learn_scorer(engine: Engine, data: Views, fold_in: FoldIn, interactions: Summary) -> BlendedScorer:
     """`data` is the weighted content, then the weighted interactions, which `interactions` sums."""
     rank, n_items, n_users = fold_in.rank, data.n_rows, data.widths[-1]
-    sums = engine.map_reduce(partial(_add_block, data, fold_in), partial(_Sums.zeros, rank, n_users, data.dtype))
+    sums = engine.run(_regressing(rank, len(fold_in.projector), n_users, data.dtype), [data], [fold_in])
     inverse = np.linalg.inv(sums.gram + (_RIDGE_SHARE * np.trace(sums.gram) / rank or 1) * np.eye(rank))
     appeal = inverse @ (sums.by_audience[1] - sums.by_audience[0] * sums.audience / n_items)
 
@@ -91,8 +83,14 @@ def learn_scorer(engine: Engine, data: Views, fold_in: FoldIn, interactions: Sum
     return replace(scorer, users=Candidates(users, postings))
 
 
-def _add_block(data: Views, fold_in: FoldIn, rows: slice, sums: _Sums) -> None:
-    *content, interactions = data.read(rows)
+def _regressing(rank: int, n_features: int, n_users: int, dtype: np.dtype) -> Pass:
+    factor = partial(spec, dtype=dtype, padded=True)
+    sums = _Sums(spec(rank, rank), factor(n_users, rank), spec(2, rank), spec(n_users, dtype=np.int64))
+    return Pass(_add_items, shares=factor(n_features, rank), sums=sums, row_temporaries=factor(2, rank))
+
+
+def _add_items(X: Sequence[Block], fold_in: FoldIn, sums: _Sums) -> None:
+    *content, interactions = X
     factors = fold_in.embed(content)
     factors[:] = unit_rows(factors)
     audiences = np.log1p(count_in_rows(interactions))

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.engine.engine import Rows, as_dask
+from dmvf.engine.engine import StoredRows
+from dmvf.engine.lazy import as_dask
 from dmvf.lce.serving.naming import name_rows
 from dmvf.storage.batches import Axis, NamedColumns, pair_batches
 
@@ -19,8 +20,8 @@ class Lists:
 
     owner: Axis
     entry: Axis
-    indices: Rows  # the entries' rows, or −1 in an empty place
-    scores: Rows
+    indices: StoredRows  # the entries' rows, or −1 in an empty place
+    scores: StoredRows
 
     def __iter__(self) -> Iterator[NamedColumns]:
         return pair_batches(self.owner, self.entry, self.scores, self.indices)

@@ -1,19 +1,21 @@
 """Users' profiles: the sum of each user's items' content, N(Xuᵀ·Xs), cut to a bounded size."""
 
 import bisect
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from dmvf.engine.engine import Engine
+from dmvf.engine.passes import Needs, Pass, spec
 from dmvf.engine.resources import resident_bytes
-from dmvf.engine.shuffle import BUFFER_BYTES, Inbox, Message, Shuffle, pack
+from dmvf.engine.shuffle import BUFFER_BYTES, Inbox, Outbox, Shuffle, to_arrays
 from dmvf.engine.views import Views
 from dmvf.kernels.algebra.lengths import unit_rows
 from dmvf.kernels.algebra.products import add_transposed_product
 from dmvf.kernels.algebra.sparse import transpose
-from dmvf.kernels.blocks import Csr, cast, offsets_of, padded_copy, padded_zeros, slices, stack, take
+from dmvf.kernels.blocks import Block, Csr, cast, offsets_of, padded_copy, stack, take
 from dmvf.kernels.search.pruned_sums import largest_of_sums
 from dmvf.kernels.values.grouping import by_group
 from dmvf.kernels.values.hashing import uniform_rows
@@ -26,9 +28,13 @@ _MAX_WORK, _GROUP_WORK = 1 << 27, 1 << 20
 _FULL_SHARE = 0.5
 
 
-def profile_bytes(n_values: int, n_users: int, n_features: int, max_values: int = MAX_VALUES) -> tuple[int, int]:
-    """Return the memory that `learn_profiles` takes on the driver, and in a thread. `n_values` bounds its work."""
-    return 20 * min(n_values, n_users * n_features, max_values), min(48 * n_values, 32 * _GROUP_WORK + BUFFER_BYTES)
+def profile_needs(n_values: int, n_users: int, n_features: int, max_values: int = MAX_VALUES) -> Needs:
+    """Return the needs of `learn_profiles`. `n_values` bounds its work."""
+    return Needs(
+        driver_bytes=20 * min(n_values, n_users * n_features, max_values),
+        task_bytes=min(48 * n_values, 32 * _GROUP_WORK + BUFFER_BYTES),
+        weighted=True,
+    )
 
 
 def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_values: float, length: int) -> Csr:
@@ -40,7 +46,7 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
     n_users, n_features, row_work = len(user_counts), sum(data.widths[:-1]), row_values + 4
     # Full rows that need no cut are one product with the interactions, which is many times faster than regrouping.
     if _FULL_SHARE * n_features < row_values and n_features <= length and user_counts.sum() >= n_users:
-        sums = engine.map_reduce(partial(_add_full_rows, data), partial(padded_zeros, n_users, n_features, data.dtype))
+        sums = engine.run(Pass(_add_full_rows, sums=spec(n_users, n_features, dtype=data.dtype, padded=True)), [data])
         return to_sparse(cast(unit_rows(sums)[:, :n_features].T, np.float32))
     caps = range(1, int(user_counts.max()) + 1)
     cap = max(bisect.bisect(caps, _MAX_WORK / row_work, key=lambda cap: np.minimum(user_counts, cap).sum()), 1)
@@ -49,18 +55,10 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
     # Each group gets its own copy of an item. In the room that the kept blocks have left, one group can take all.
     plan, n_pairs = engine.plan, np.minimum(user_counts, cap).sum()
     n_bytes = 16 * row_values * min(data.n_rows, n_pairs) + 32 * n_pairs
-    in_one = plan.keeps_blocks and n_bytes <= min(3 * plan.input_bytes, plan.max_memory - resident_bytes())
-    send = partial(_send_to_users, data, cap / np.maximum(user_counts, 1), 0 * groups if in_one else groups)
-    with Shuffle(engine, 0 if in_one else 8 * work.sum()) as sent:
-        sent.send(send, slices(data.n_rows, plan.block_rows))
-        read, inboxes = partial(_read_group, n_features), sent.inboxes
-        if in_one and inboxes:
-            users, weights, items = read(inboxes[0])
-            inboxes[0].parcels.clear()
-            runs = slices(len(users), -(-len(users) // sent.n_tasks))
-            parts = engine.map(lambda run: (users[run], largest_of_sums(weights[run], items, length)), runs)
-        else:
-            parts = engine.map(partial(_sum_profiles, read, length), inboxes)
+    is_roomy = plan.keeps_blocks and not plan.n_workers
+    in_one = is_roomy and n_bytes <= min(3 * plan.input_bytes, plan.max_memory - resident_bytes())
+    shares = cap / np.maximum(user_counts, 1)
+    parts = engine.attempt(partial(_sum_by_group, engine, data, shares, None if in_one else groups, length))
     nothing = Csr(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(1, np.int64), n_features)
     users = np.concatenate([nothing.indices, *(users for users, _ in parts)])
     profiles = stack([nothing, *(part for _, part in parts)])
@@ -70,14 +68,30 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
     return Csr(postings.data, users[postings.indices], postings.indptr, n_users)
 
 
-def _add_full_rows(data: Views, rows: slice, sums: np.ndarray) -> None:
-    *content, interactions = data.read(rows)
-    add_transposed_product(sums, interactions, padded_copy(unit_rows(join_dense(content)), data.dtype))
+def _sum_by_group(
+    engine: Engine, data: Views, shares: np.ndarray, groups: np.ndarray | None, length: int
+) -> list[tuple[np.ndarray, Csr]]:
+    """Return users and their profiles, in parts. Without `groups`, all users are in one, which stays in memory."""
+    sent = Shuffle(engine, 1, math.inf) if groups is None else Shuffle(engine, int(groups[-1]) + 1)
+    addresses = np.zeros(len(shares), np.int32) if groups is None else groups
+    sent.send(Pass(_send_to_users), [data, range(data.n_rows)], [shares, addresses])
+    read = partial(_read_group, sum(data.widths[:-1]))
+    if groups is not None or not sent.inboxes:
+        return engine.map(partial(_sum_profiles, read, length), sent.inboxes)
+    users, weights, items = read(sent.inbox(0))
+    del sent
+    runs = engine.layout_of(len(users)).spans
+    return engine.map(lambda run: (users[run], largest_of_sums(weights[run], items, length)), runs)
 
 
-def _send_to_users(data: Views, shares: np.ndarray, groups: np.ndarray, rows: slice) -> Iterator[Message]:
+def _add_full_rows(X: Sequence[Block], sums: np.ndarray) -> None:
+    *content, interactions = X
+    add_transposed_product(sums, interactions, padded_copy(unit_rows(join_dense(content)), sums.dtype))
+
+
+def _send_to_users(X: Sequence[Block], rows: range, shares: np.ndarray, groups: np.ndarray, outbox: Outbox) -> None:
     """Send each group of users its items' content, and for each interaction the item, the user and the weight."""
-    *content, interactions = data.read(rows)
+    *content, interactions = X
     pairs = to_sparse(interactions)
     items = pairs.entry_rows()
     sampled = uniform_rows(0, rows, 1, np.float64)[items, 0] < shares[pairs.indices]
@@ -90,7 +104,7 @@ def _send_to_users(data: Views, shares: np.ndarray, groups: np.ndarray, rows: sl
     for group, places in by_group(groups[users]):
         sent, counts = np.unique(items[places], return_counts=True)
         theirs = vectors if len(sent) == len(used) else take(vectors, sent)
-        yield group, (weights[places], users[places], counts, *pack(theirs))
+        outbox.send(group, weights[places], users[places], counts, *to_arrays(theirs))
 
 
 def _read_group(n_features: int, inbox: Inbox) -> tuple[np.ndarray, Csr, Csr]:

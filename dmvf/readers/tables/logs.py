@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dmvf.engine.passes import run_here
+from dmvf.engine.threads import run_here
 from dmvf.errors import InputError
 from dmvf.kernels.values.numbering import Numbering
 from dmvf.readers.identifiers import as_integers, respelled, store_column, typed

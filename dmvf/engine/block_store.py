@@ -1,0 +1,177 @@
+"""Where one process holds blocks: in memory up to a limit, and beyond it on disk."""
+
+import enum
+import itertools
+import pickle
+import shutil
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dmvf.engine.packing import Packed, pack
+from dmvf.errors import StorageError
+from dmvf.storage import files
+
+# Copies of the input leave this share of the disk for what cannot be read again.
+_FREE_DISK_SHARE = 0.1
+_ALIGNMENT = 16
+
+
+class Priority(enum.IntEnum):
+    DERIVED = 0  # quick to make again, so it is kept in memory or not at all
+    INPUT = 1  # can be read again, so it is dropped if the disk is full
+    STATE = 2  # exists nowhere else, and takes the others' memory
+
+
+@dataclass(eq=False)
+class _Entry:
+    priority: Priority
+    value: Any  # None once it is on disk
+    packed: Packed | None
+    # On disk, the file has only the raw numbers.
+    url: str = ""
+    header: bytes = b""
+    sizes: tuple[int, ...] = ()
+
+
+class BlockStore:
+    """Values by shelf, key and part. A shelf is one array or shuffle. Threads may share the store.
+
+    `room` is the memory for values, in bytes. `make_folder` is called when the first one goes to disk.
+    """
+
+    def __init__(self, room: float, make_folder: Callable[[], str]) -> None:
+        self.room, self.memory_bytes, self._make_folder = room, 0, make_folder
+        self._shelves: dict[int, dict[Hashable, dict[Any, _Entry]]] = defaultdict(dict)
+        # Those in memory that state may displace, in the order of their coming.
+        self._displaceable: dict[Priority, dict[_Entry, None]] = {Priority.DERIVED: {}, Priority.INPUT: {}}
+        # A derived block often shares arrays with its input, and they count once.
+        self._uses: Counter[tuple[int, int]] = Counter()
+        self._lock, self._file_numbers = threading.RLock(), itertools.count()
+
+    def put(self, shelf: int, key: Hashable, value: Any, priority: Priority, part: Any = 0) -> None:
+        """The value must not change afterwards."""
+        entry = _Entry(priority, value, pack(value))
+        with self._lock:
+            while not (fits := self._admit(entry)) and priority is Priority.STATE and self._displace():
+                pass
+        if fits or self._write(entry):
+            with self._lock:
+                parts = self._shelves[shelf].setdefault(key, {})
+                if part in parts:  # A task ran twice.
+                    self._discard(parts[part])
+                parts[part] = entry
+
+    def put_all(self, shelf: int, items: list[tuple[Hashable, Any, Any]]) -> None:
+        """Put state, given as key, part and value."""
+        for key, part, value in items:
+            self.put(shelf, key, value, Priority.STATE, part)
+
+    def get(self, shelf: int, key: Hashable, part: Any = 0) -> Any:
+        """Return None if there is no such value."""
+        with self._lock:
+            entry = self._shelves.get(shelf, {}).get(key, {}).get(part)
+            if entry is None or not entry.url:
+                return entry and entry.value
+        content, starts = files.read_checked(entry.url), np.cumsum([0, *map(_aligned, entry.sizes)])
+        buffers = [content[start : start + size] for start, size in zip(starts, entry.sizes, strict=False)]
+        return pickle.loads(entry.header, buffers=buffers)
+
+    def parts(self, shelf: int, key: Hashable) -> list[Any]:
+        with self._lock:
+            return sorted(self._shelves.get(shelf, {}).get(key, ()))
+
+    def keep_only(self, shelves: Collection[int], below: float) -> None:
+        """Drop the other shelves, but none from `below` on: the caller has not heard of those."""
+        with self._lock:
+            for shelf in [shelf for shelf in self._shelves if shelf < below and shelf not in shelves]:
+                for parts in self._shelves.pop(shelf).values():
+                    for entry in parts.values():
+                        self._discard(entry)
+
+    def drop_inputs(self) -> None:
+        with self._lock:
+            for parts in (parts for shelf in self._shelves.values() for parts in shelf.values()):
+                for part in [part for part, entry in parts.items() if entry.priority is not Priority.STATE]:
+                    self._discard(parts.pop(part))
+
+    @cached_property
+    def _folder(self) -> str:
+        return self._make_folder()
+
+    def _admit(self, entry: _Entry) -> bool:
+        """Count the entry as in memory, if there is room."""
+        places = _places_of(entry)
+        added = sum(size for address, size in places if (address, size) not in self._uses)
+        if self.memory_bytes + added > self.room:
+            return False
+        self.memory_bytes += added
+        self._uses.update(places)
+        if entry.priority in self._displaceable:
+            self._displaceable[entry.priority][entry] = None
+        return True
+
+    def _displace(self) -> bool:
+        """Take the latest entry of the lowest priority out of memory, if there is one."""
+        for entries in self._displaceable.values():
+            if entries:
+                entry = next(reversed(entries))
+                self._uncount(entry)
+                self._write(entry)
+                return True
+        return False
+
+    def _uncount(self, entry: _Entry) -> None:
+        self._displaceable.get(entry.priority, {}).pop(entry, None)
+        for place in _places_of(entry):
+            self._uses[place] -= 1
+            if not self._uses[place]:
+                del self._uses[place]
+                self.memory_bytes -= place[1]
+
+    def _write(self, entry: _Entry) -> bool:
+        """Let go of the value, and tell whether it is on disk now."""
+        packed, entry.value, entry.packed = entry.packed, None, None
+        assert packed is not None
+        if entry.priority is Priority.DERIVED:
+            return False
+        with suppress(*[StorageError] * (entry.priority is Priority.INPUT)):
+            with self._lock:
+                url = f"{self._folder}/{next(self._file_numbers)}"
+            if entry.priority is Priority.STATE or _has_disk_to_spare(self._folder):
+                sizes = tuple(map(len, packed.buffers))
+                paddings = [np.zeros(_aligned(size) - size, np.uint8) for size in sizes]
+                files.write_checked(url, *itertools.chain(*zip(packed.buffers, paddings, strict=True)))
+                entry.url, entry.header, entry.sizes = url, packed.header, sizes
+        return bool(entry.url)
+
+    def _discard(self, entry: _Entry) -> None:
+        self._uncount(entry)
+        entry.value = entry.packed = None
+        if entry.url:
+            files.remove(entry.url)
+
+
+def _places_of(entry: _Entry) -> set[tuple[int, int]]:
+    """Return the address and the size of each of its arrays that is in memory."""
+    if entry.packed is None:
+        return set()
+    header = id(entry.packed.header), len(entry.packed.header)
+    return {header, *((buffer.__array_interface__["data"][0], buffer.nbytes) for buffer in entry.packed.buffers)}
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def _has_disk_to_spare(folder: str) -> bool:
+    if not files.is_local(folder):
+        return True
+    disk = shutil.disk_usage(folder)
+    return disk.free > min(_FREE_DISK_SHARE * disk.total, 10 << 30)

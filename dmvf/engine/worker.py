@@ -1,0 +1,143 @@
+"""A job's side of a Dask worker: its block store, and the line to the other workers' stores.
+
+This is the one place that uses the worker's `handlers`, `rpc` and task states.
+"""
+
+import asyncio
+import concurrent.futures
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from dmvf.engine.allocator import reusing_despite_dask
+from dmvf.engine.block_store import BlockStore
+from dmvf.engine.packing import Packed, pack
+from dmvf.errors import ClusterError, DmvfError
+
+_POLL_SECONDS = 0.2
+# By job and address, since workers may share a process.
+_stores: dict[tuple[str, str], BlockStore] = {}
+
+
+class WorkerLost(ClusterError):
+    """A worker is out of reach, or no longer has what it held."""
+
+
+class Lease:
+    """Holds a job's store open on one worker.
+
+    It is a Dask actor, so it is never moved or spilled, and it ends when the driver drops it or dies.
+    """
+
+    def __init__(self, job: str) -> None:
+        worker, cleanup = this_worker(), ExitStack()
+        cleanup.enter_context(reusing_despite_dask())
+        folder = tempfile.mkdtemp(prefix="dmvf-blocks-", dir=worker.local_directory)
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        store = _stores[job, worker.address] = BlockStore(0, partial(os.path.abspath, folder))
+        worker.handlers[job] = _handler_of(store)
+        weakref.finalize(self, _close, job, worker, store, cleanup).atexit = False
+
+
+def this_worker() -> Any:
+    from distributed import get_worker
+
+    return get_worker()
+
+
+def has_store(job: str, dask_worker: Any) -> bool:
+    return (job, dask_worker.address) in _stores
+
+
+def store_of(job: str, worker: Any) -> BlockStore:
+    if not has_store(job, worker):
+        raise WorkerLost(f"Worker {worker.address} was restarted.")
+    return _stores[job, worker.address]
+
+
+def call_stores(job: str, calls: dict[str, tuple[Any, ...]]) -> list[Any]:
+    """From a task, call a method of each of these workers' stores. A call is the method's name and its arguments."""
+    worker = this_worker()
+    remote = {
+        address: asyncio.run_coroutine_threadsafe(_ask(worker, job, address, pack(call)), worker.loop.asyncio_loop)
+        for address, call in calls.items()
+        if address != worker.address
+    }
+    try:
+        return [
+            opened(wait_for(remote[address])) if address in remote else getattr(store_of(job, worker), name)(*arguments)
+            for address, (name, *arguments) in calls.items()
+        ]
+    finally:
+        for future in remote.values():
+            future.cancel()
+
+
+async def answer_driver(job: str, call: Packed, dask_worker: Any) -> Packed:
+    try:
+        return await asyncio.to_thread(_serve, store_of(job, dask_worker), call)
+    except WorkerLost as error:
+        return pack(error)
+
+
+def opened(answer: Packed) -> Any:
+    if isinstance(value := answer.unpack(), DmvfError):
+        raise value
+    return value
+
+
+def wait_for(future: concurrent.futures.Future) -> Any:
+    """Wait in a task, but no longer than the task is wanted."""
+    while not concurrent.futures.wait([future], _POLL_SECONDS).done:
+        if is_cancelled():
+            raise ClusterError("The task was cancelled.")
+    return future.result()
+
+
+def is_cancelled() -> bool:
+    """Dask cannot stop a running task. It only notes that nobody waits for it."""
+    worker = this_worker()
+    task = worker.state.tasks.get(worker.get_current_task())
+    return task is None or task.state == "cancelled" or worker.status.name in ("closing", "closed")
+
+
+async def _ask(worker: Any, job: str, address: str, call: Packed) -> Packed:
+    from distributed.protocol import to_serialize
+
+    try:
+        answer = await getattr(worker.rpc(address), job)(call=to_serialize(call))
+    except OSError as error:
+        raise WorkerLost(f"Worker {worker.address} cannot reach worker {address} ({error}).") from None
+    if answer is None:  # It has no such handler.
+        raise WorkerLost(f"Worker {address} was restarted.")
+    return answer
+
+
+def _handler_of(store: BlockStore) -> Any:
+    from distributed.protocol import to_serialize
+
+    async def answer_worker(call: Packed) -> Any:
+        return to_serialize(await asyncio.to_thread(_serve, store, call))
+
+    return answer_worker
+
+
+def _serve(store: BlockStore, call: Packed) -> Packed:
+    name, *arguments = call.unpack()
+    try:
+        return pack(getattr(store, name)(*arguments))
+    except DmvfError as error:
+        return pack(error)
+
+
+def _close(job: str, worker: Any, store: BlockStore, cleanup: ExitStack) -> None:
+    if _stores.get((job, worker.address)) is store:
+        del _stores[job, worker.address], worker.handlers[job]
+    cleanup.callback(store.keep_only, (), float("inf"))
+    # Removing many files would hold up the worker's event loop.
+    threading.Thread(target=cleanup.close, name="dmvf-cleanup", daemon=True).start()
