@@ -15,6 +15,7 @@ from dmvf.kernels.search.selection import keep_largest, select_largest
 from dmvf.search.scores import Candidates, Queries
 from dmvf.search.top_k import TopK
 from dmvf.storage.matrices import from_scipy
+from tests import plain
 
 sizes, seeds = st.integers(1, 80), st.integers(0, 99)
 dtypes = st.sampled_from([np.float32, np.float64])
@@ -26,10 +27,6 @@ def sparse_rows(seed, n_rows, n_columns, dtype=np.float32):
     return dense.astype(dtype), from_scipy(scipy.sparse.csr_array(dense.astype(dtype)))
 
 
-def plain_unit_rows(rows):
-    return rows / np.maximum(np.linalg.norm(rows.astype(float), axis=1, keepdims=True), 1e-300)
-
-
 def ranked(scores, k):
     return np.argsort(-scores, axis=-1, kind="stable")[..., :k]
 
@@ -39,10 +36,10 @@ def test_row_lengths_equal_numpy(seed, n_rows, n_columns, dtype):
     dense, sparse = sparse_rows(seed, n_rows, n_columns, dtype)
     for block in dense, np.asfortranarray(dense), sparse:
         assert_allclose(squared_lengths(block), (dense.astype(float) ** 2).sum(axis=1))
-        assert_allclose(to_dense(unit_rows(block)), plain_unit_rows(dense), rtol=1e-6)
+        assert_allclose(to_dense(unit_rows(block)), plain.unit_rows(dense), rtol=1e-6)
         assert unit_rows(block).dtype == dtype
         half = unit_rows(block, other_squares=3 * squared_lengths(block))
-        assert_allclose(to_dense(half), plain_unit_rows(dense) / 2, rtol=1e-6)
+        assert_allclose(to_dense(half), plain.unit_rows(dense) / 2, rtol=1e-6)
 
 
 @given(st.data(), dtypes, sizes, sizes)
@@ -72,7 +69,7 @@ def test_rows_keep_their_largest_values_and_ties_go_to_the_first(n, dtype, seed)
 @given(seeds, sizes, sizes, st.integers(1, 12))
 def test_sums_keep_their_largest_values(seed, n_rows, n_columns, k):
     (weights, sparse_weights), (rows, sparse) = sparse_rows(seed, 9, n_rows), sparse_rows(seed + 1, n_rows, n_columns)
-    expected = plain_unit_rows(weights @ rows)
+    expected = plain.unit_rows(weights @ rows)
     np.put_along_axis(expected, ranked(abs(expected), n_columns)[:, k:], 0, axis=1)
     assert_allclose(to_dense(largest_of_sums(sparse_weights, sparse, k)), expected, atol=1e-5)
 
@@ -106,14 +103,14 @@ def test_search_by_cosine_takes_few_queries_or_many(n_queries):
     candidates, _ = sparse_rows(1, 70, 6)
     assert not candidates.any(axis=1).all()
     found = TopK(n_queries, 70, np.float32).search_by_cosine(Queries(queries), candidates, np.arange(70))
-    cosines = queries @ plain_unit_rows(candidates).T
+    cosines = queries @ plain.unit_rows(candidates).T
     assert_allclose(found.scores, -np.sort(-cosines), atol=1e-6)
     assert_allclose(found.scores, np.take_along_axis(cosines, found.indices, 1), atol=1e-6)
 
 
 @given(seeds, st.integers(2, 80), sizes, st.sampled_from([1, 7, 10_000]))
 def test_postings_give_true_cosines_and_with_an_ample_budget_the_nearest(seed, n_rows, n_columns, budget):
-    dense = plain_unit_rows(abs(sparse_rows(seed, n_rows, n_columns)[0])).astype(np.float32)
+    dense = plain.unit_rows(abs(sparse_rows(seed, n_rows, n_columns)[0])).astype(np.float32)
     cosines = dense @ dense.T * (1 - np.eye(n_rows))
     found = TopK(n_rows - 1, 2, np.float32)
     search_postings(from_scipy(scipy.sparse.csr_array(dense)), 1, budget, 20, found.scores, found.indices)
