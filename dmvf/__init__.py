@@ -24,7 +24,7 @@ _HOMES = {
     "write_matrix": "storage.writing",
     "write_table": "storage.tables",
 }
-_MODULES = ("datasets", "errors", "metrics", "model_selection", "report")
+_MODULES = ("datasets", "errors", "metrics", "model_selection", "report", "workflows")
 
 if TYPE_CHECKING:
     from dmvf import datasets as datasets
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from dmvf import metrics as metrics
     from dmvf import model_selection as model_selection
     from dmvf import report as report
+    from dmvf import workflows as workflows
     from dmvf.cluster import connect as connect
     from dmvf.deepmvc.estimator import DeepMVC as DeepMVC
     from dmvf.engine.signals import exit_on_sigterm as exit_on_sigterm

@@ -1,6 +1,6 @@
 import sys
 
-from dmvf.cli import main
+from dmvf.cli import console_script
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(console_script())

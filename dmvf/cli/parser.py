@@ -3,12 +3,10 @@
 import argparse
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
 
 import dmvf
-from dmvf.cli import paths
+from dmvf.cli.printing import Result
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 _EXIT_CODES = (
@@ -24,39 +22,12 @@ _GROUPS = {
 }
 
 
-@dataclass(frozen=True)
-class Result:
-    """What a command prints: `data` with --json, and `text` otherwise."""
-
-    data: dict[str, Any]
-    text: str
-
-
-def score_table(rows: Mapping[str, Mapping[str, float]]) -> str:
-    width = max(map(len, rows))
-    header = " " * width + "".join(f"{name:>12}" for name in next(iter(rows.values())))
-    lines = (name.ljust(width) + "".join(f"{value:12.4f}" for value in row.values()) for name, row in rows.items())
-    return "\n".join([header, *lines])
-
-
 class Commands:
     def __init__(self, parser: argparse.ArgumentParser) -> None:
         self._levels = {"": parser.add_subparsers(metavar="COMMAND", required=True)}
 
-    def add(
-        self,
-        name: str,
-        summary: str,
-        run: Callable[[argparse.Namespace], Result],
-        outputs: Callable[[argparse.Namespace], list[str]] = paths.named_outputs,
-    ) -> argparse.ArgumentParser:
-        """Add a command such as "inspect" or "fit lce", and return its parser. `outputs` lists what it writes."""
-
-        def run_safely(arguments: argparse.Namespace) -> Result:
-            inputs = list(paths.named_inputs(parser, arguments))
-            paths.require_safe(outputs(arguments), inputs, getattr(arguments, "work_dir", None))
-            return run(arguments)
-
+    def add(self, name: str, summary: str, run: Callable[[argparse.Namespace], Result]) -> argparse.ArgumentParser:
+        """Add a command such as "inspect" or "fit lce", and return its parser."""
         group, _, word = name.rpartition(" ")
         if group not in self._levels:
             parent = self._levels[""].add_parser(group, help=_GROUPS[group], description=_GROUPS[group])
@@ -66,7 +37,7 @@ class Commands:
             word, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
         )
         parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-        parser.set_defaults(run=run_safely)
+        parser.set_defaults(run=run)
         return parser
 
 

@@ -1,8 +1,9 @@
-"""Cut the time and memory that a process of one command spends on itself. A library must not make these choices."""
+"""Lasting changes to a process that runs one command and nothing else. A library must not make these choices."""
 
 import atexit
 import ctypes
 import gc
+import io
 import os
 import platform
 import sys
@@ -10,7 +11,10 @@ import sys
 _CORES_PER_ARENA = 4
 
 
-def shorten_fixed_costs() -> None:
+def take_over_process() -> None:
+    """Cut the time and memory that the process spends on itself, and let it print any ID."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's encoding may lack the letters of an ID.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Imports make many lasting objects, which full collections would search again and again, also at the exit.
     gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)

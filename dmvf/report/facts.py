@@ -7,12 +7,12 @@ from typing import Any
 
 import dask
 import numpy as np
+from sklearn.utils import gen_batches
 
 from dmvf.engine.allocator import release_freed_memory
 from dmvf.engine.plan import RUNTIME_BYTES, Shortfall, format_size
 from dmvf.engine.resources import find_resources
 from dmvf.errors import InputError
-from dmvf.kernels.blocks import slices
 
 MAP_SAMPLES = 1500
 _FEWEST_FOR_TSNE = 10
@@ -95,7 +95,7 @@ def centre_map(model: Any) -> np.ndarray:
     # The centres' products with each other give the same map, and take no copies of a wide view.
     products = np.zeros((n_clusters, n_clusters))
     for weight, centres in pairs:
-        for columns in slices(centres.shape[1], max(_TILE_VALUES // n_clusters, 1)):
+        for columns in gen_batches(centres.shape[1], max(_TILE_VALUES // n_clusters, 1)):
             tile = weight * (centres[:, columns] - centres[:, columns].mean(axis=0, dtype=float))
             products += tile @ tile.T
     scaled = _principal(products)

@@ -7,7 +7,7 @@ import pytest
 
 import dmvf
 from dmvf.cli import main
-from dmvf.cli.inputs import READING
+from dmvf.options import READING
 from dmvf.readers.reading import Reading
 
 
@@ -25,7 +25,7 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 def test_every_reading_option_is_on_the_command_line():
-    assert set(READING) == {field.name for field in fields(Reading)} | {"unmatched", "undirected"}
+    assert {option.name for option in READING} == {field.name for field in fields(Reading)}
 
 
 def test_convert(run):

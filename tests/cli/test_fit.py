@@ -1,5 +1,3 @@
-import argparse
-import itertools
 import json
 import os
 import subprocess
@@ -10,9 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dmvf
-from dmvf.cli import main, options
-from dmvf.cli.commands import deepmvc, lce
-from dmvf.cli.parser import build_parser
+from dmvf.cli import main
 from tests.forms import lce_case
 
 LCE = ["lce", "--content", "content", "--interactions", "users", "--graph", "graph", "--n-components", "3"]
@@ -84,25 +80,6 @@ def test_refusals_leave_nothing(more, message, run):
     assert sorted(os.listdir()) == INPUTS
 
 
-def test_no_command_writes_over_any_path_that_it_is_given(run):
-    """Each option that takes a path is given the output's, by way of a link."""
-    os.symlink("graph", "link")
-    parsers, tried = [([], build_parser())], set()
-    for words, parser in parsers:
-        for action in parser._actions:
-            if isinstance(action, argparse._SubParsersAction):
-                parsers += [([*words, word], inner) for word, inner in action.choices.items()]
-        written = [a.option_strings[-1] for a in parser._actions if a.dest in ("output", "checkpoint")]
-        read = [a for a in parser._actions if a.metavar in ("PATH", "FILE", "MODEL") or a.dest == "model"]
-        read = [a for a in read if a.dest not in ("output", "checkpoint")]
-        for flag, option in itertools.product(written if words != ["run"] else [], read):
-            given = {a: f"other-{a.dest}" for a in parser._actions if a.required} | {option: "link"}
-            line = [word for a, value in given.items() for word in [*a.option_strings[:1], value]]
-            assert "Writing graph would change link" in run(*words, *line, flag, "graph", code=2)["error"]
-            tried.add(option.dest)
-    assert tried >= {"like", "scores", "split", "times", "mask", "exclude", "cluster", "model", "inputs", "graph"}
-
-
 def test_default_outputs_and_scratch_are_kept_apart_too(run):
     os.rename("graph", "model.checkpoint")
     assert "would change" in run("fit", "deepmvc", "--view", "model.checkpoint", "-o", "model", code=2)["error"]
@@ -124,31 +101,6 @@ def test_demo(run):
     scores = run("demo")
     assert scores["deepmvc"]["accuracy"] > 0.6
     assert scores["lce"]["ndcg"] > 1.5 * scores["lce"]["popularity_ndcg"]
-
-
-@pytest.mark.parametrize("method", [lce.METHOD, deepmvc.METHOD])
-def test_every_parameter_is_an_option_with_the_same_default(method):
-    defaults = getattr(dmvf, method.estimator)().get_params()
-    listed = {option.name: option.default for option in (*method.options, *options.RESOURCES)}
-    assert listed == {name: value for name, value in defaults.items() if name not in ("checkpoint", "verbose")}
-
-
-def test_every_option_has_help():
-    parsers, n_options = [build_parser()], 0
-    for parser in parsers:
-        assert parser.format_help()
-        for action in parser._actions:
-            if isinstance(action, argparse._SubParsersAction):
-                parsers += action.choices.values()
-            else:
-                assert action.help, (parser.prog, action.dest)
-                n_options += 1
-    assert n_options > 50
-
-
-def test_help_imports_nothing_heavy():
-    code = "import sys, dmvf.cli; dmvf.cli.build_parser(); print({'numpy', 'dask'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

@@ -98,7 +98,7 @@ def test_evaluate_and_sweep(run, capsys):
     assert found["items"] == {"train": 40, "validation": 20, "test": 20}
     assert list(found["scores"]) == ["lce", "profile", "popularity", "ridge"]
     assert main(["sweep", "lce", *DATA, "--n-components", "2", "3", "--graph-weight", "0", *QUICK]) == 0
-    assert "TopK: --n-components" in capsys.readouterr().out
+    assert "Best: --n-components" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

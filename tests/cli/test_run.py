@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -224,11 +225,59 @@ def test_a_change_behind_a_link_is_seen_and_a_copied_folder_stands_alone(run):
         ("  interactions", "  # ", "hold_out needs interactions"),
         ("report: false", "resources: {max_memory: lots}", "line 12: max_memory is 'lots'"),
         ("output: out", "output: [", "not valid YAML"),
+        ("method", "metod", "line 1: the job has no key 'metod'. Did you mean 'method'?"),
+        ("output: out", "", "the job lacks output"),
+        ("graph_weight: 0", "graph_weight: -1", "line 9: graph_weight is -1"),
+        ("graph_weight: 0", "preprocess:", "line 9: preprocess needs one value"),
+        ("no_ridge: true", "no-ridge: maybe", "line 10: no_ridge is 'maybe'. It must be true or false"),
+        ("no_ridge: true", "test_size: 0.3", "line 10: evaluate scores the items of hold_out"),
+        ("{n: 3}", "3", "line 11: export needs lines of `key: value`"),
+        ("{n: 3}", "&loop {n: *loop}", "line 11: n is nested too deeply"),
+        ("{n: 3}", "{user: a}", "line 11: user does not apply to what: users"),
+        ("path: likes.csv, ", "", "line 5: interactions lacks path"),
+        ("hold_out", "  graph: [films.csv, likes.csv]\nhold_out", "line 6: graph has 2 files. Name one"),
+        ("{path: films.csv, text: title}", "\n  - films.csv\n  - {path: films.csv, txt: a}", "line 6: content has no"),
     ],
 )
 def test_a_job_is_checked_before_it_starts(run, old, new, message):
     assert message in run(LCE.replace(old, new), code=2)["error"]
     assert not Path("out").exists()
+
+
+def test_the_faults_of_a_file_are_listed_in_its_order(run):
+    job = "report: {titel: a}\n" + LCE.replace("report: false", "").replace("0.2", "x").replace("{n: 3}", "{n: y}")
+    assert [line.split(":")[0] for line in run(job, code=2)["error"].splitlines()] == [
+        f"job.yaml, line {number}" for number in (1, 7, 12)
+    ]
+
+
+def test_the_record_holds_only_what_the_file_says():
+    """A folder stays up to date only while its settings are spelled as they were when it was written."""
+    Path("odd.csv").write_text("id,007,no,x\n" + "".join(f"{film},1,2,{int(film) % 2}\n" for film in FILMS))
+    Path("job.yaml").write_text(
+        "method: deepmvc\noutput: out\ninputs: {views: {path: odd.csv, ignore: [007, no], labels: none}}\n"
+        "fit: {n-clusters: 2, hidden_layer_sizes: 3, preprocess: null, tol: 1e-3}\nexport: yes\nreport: no\n"
+    )
+    steps = dmvf.workflows.run_job(Path("job.yaml"))["steps"]
+    fit = {"n_clusters": 2, "hidden_layer_sizes": [3], "preprocess": None, "tol": 0.001}
+    assert {name: step["parameters"] for name, step in steps.items()} == {
+        "convert": {"views": [{"path": os.path.abspath("odd.csv"), "ignore": ["007", "no"], "labels": False}]},
+        "fit": {"method": "deepmvc", "random_state": 0, **fit},
+        "export": {"format": "csv"},
+    }
+    assert not any(dmvf.workflows.check_job("job.yaml")["due"].values())
+
+
+def test_the_commands_resources_override_the_jobs(run, monkeypatch):
+    joined = []
+    monkeypatch.setattr(dmvf, "connect", lambda *file, scheduler: joined.append((*file, scheduler)) or nullcontext())
+    Path("cluster.yaml").touch()
+    job = CLUSTERING + "resources: {max_memory: 3GB, n_jobs: 2, cluster: cluster.yaml}\n"
+    run(job)
+    run(job, "--overwrite", "--scheduler", "other")
+    assert joined == [(os.path.abspath("cluster.yaml"), None), (None, "other")]
+    model = dmvf.load("out/model.zarr")
+    assert (model.max_memory, model.n_jobs) == ("3GB", 1)
 
 
 def test_a_clustering_job(run):

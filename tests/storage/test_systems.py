@@ -21,9 +21,9 @@ from numpy.testing import assert_array_equal
 
 import dmvf
 from dmvf import errors
-from dmvf.cli.jobs.fingerprints import fingerprint
 from dmvf.storage import files, locks
 from dmvf.storage.scratch import Scratch
+from dmvf.workflows.jobs.fingerprints import fingerprint
 from tests.forms import in_blocks
 from tests.servers import serving
 

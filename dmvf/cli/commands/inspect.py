@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import dmvf
-from dmvf.cli.parser import Commands, Result
+from dmvf.cli.parser import Commands
+from dmvf.cli.printing import Result
 
 
 def register(commands: Commands) -> None:

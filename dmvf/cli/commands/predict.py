@@ -1,44 +1,40 @@
-"""`dmvf predict`."""
+"""`dmvf predict` and `dmvf transform`."""
 
 import argparse
-from typing import Any
 
 import dmvf
-from dmvf.cli import options, using
-from dmvf.cli.commands import deepmvc
-from dmvf.cli.inputs import open_inputs
-from dmvf.cli.parser import Commands, Result
-from dmvf.errors import InputError
+from dmvf.cli.arguments import add_model_and_table, common_keywords
+from dmvf.cli.inputs import add_mask
+from dmvf.cli.parser import Commands
+from dmvf.cli.printing import Result, saved_table
 
 
 def register(commands: Commands) -> None:
     parser = commands.add("predict", "write samples' clusters (DeepMVC) or every user's score (LCE)", _predict)
-    using.add_samples(parser, "DeepMVC's fitted samples")
-    deepmvc.add_mask(parser)
-    using.add_model_and_table(parser)
+    _add_samples(parser, "DeepMVC's fitted samples")
+    add_mask(parser)
+    add_model_and_table(parser)
+
+    parser = commands.add("transform", "write embeddings (LCE) or distances to the clusters (DeepMVC)", _transform)
+    _add_samples(parser, "LCE's fitted items")
+    add_model_and_table(parser)
+
+
+def _add_samples(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add the samples to apply the model to, under either method's name for them."""
+    about = f"the samples' views, as in the fit; may repeat (default: {default})"
+    parser.add_argument("--view", "--content", action="append", default=[], metavar="PATH", help=about)
 
 
 def _predict(arguments: argparse.Namespace) -> Result:
-    model = using.load_model(arguments)
-    if isinstance(model, dmvf.LCE):
-        return _score_users(arguments, model)
-    if not deepmvc.input_paths(arguments):
-        fitted = {"label": model.labels_, "outlier_score": model.outlier_scores_, "margin": model.margins_}
-        return using.write_samples(arguments, using.fitted_ids(model), fitted)
-    with deepmvc.open_views(arguments, model) as inputs:
-        with options.cluster_of(arguments):
-            columns = model.score_new(using.loaded_if_small(inputs["views"], 1), mask=inputs.get("mask"))
-        return using.write_samples(arguments, using.row_ids_of(inputs["views"]), columns)
+    found = dmvf.workflows.predict(
+        arguments.model, arguments.output, views=arguments.view, mask=arguments.mask, **common_keywords(arguments)
+    )
+    return saved_table(found)
 
 
-def _score_users(arguments: argparse.Namespace, model: Any) -> Result:
-    """A row for each pair, since a column for each user would be too wide for any reader."""
-    from dmvf.storage.batches import Axis, pair_batches
-
-    if not arguments.view or arguments.mask:
-        raise InputError(f"{arguments.model} is an LCE model. Name the new items with --content, and no --mask.")
-    with open_inputs(arguments, arguments.view, model=model) as (views,):
-        with options.cluster_of(arguments):
-            scores = model.predict(views)
-        items, users = Axis("item", using.row_ids_of(views)), Axis("user", model.user_ids_)
-        return using.write_result(arguments, pair_batches(items, users, scores))
+def _transform(arguments: argparse.Namespace) -> Result:
+    found = dmvf.workflows.transform(
+        arguments.model, arguments.output, views=arguments.view, **common_keywords(arguments)
+    )
+    return saved_table(found)

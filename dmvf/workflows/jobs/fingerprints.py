@@ -4,12 +4,11 @@ import hashlib
 import json
 import os
 import secrets
-from typing import Any
 
 from dmvf.errors import MissingPathError
 from dmvf.storage import files, remote
+from dmvf.workflows.values import Json
 
-Json = dict[str, Any]
 # What servers call the things that change with a file's contents.
 _VERSIONS = ("mtime", "created", "ETag", "etag", "LastModified")
 

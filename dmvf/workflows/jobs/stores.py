@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 import dmvf
-from dmvf.cli.jobs.job import Job, Json
-from dmvf.cli.jobs.outputs import ROWS_MARK
 from dmvf.kernels.blocks import slices
 from dmvf.storage import files
 from dmvf.storage.ids import id_slices
 from dmvf.storage.publishing import publish
 from dmvf.storage.writing import add_ids, blocks_of, write_blocks
+from dmvf.workflows.evaluating import HoldOut
+from dmvf.workflows.jobs.job import Job
+from dmvf.workflows.jobs.outputs import ROWS_MARK
+from dmvf.workflows.values import Json
 
 _BLOCK_BYTES = 16 << 20
 
@@ -43,10 +45,8 @@ def convert(job: Job, roles: list[str], resources: Json) -> Json:
 def split(job: Job, data: Json) -> Json:
     """Write the training items' matrices, the test items' content as "new", and the rows of each part."""
     assert job.hold_out is not None
-    sizes = {name: value for name, value in job.hold_out.items() if name != "split_seed"}
     times = dmvf.open_matrix(data["times"][0]) if "times" in data else None
-    n_items, seed = data["shapes"]["content"][0][0], job.hold_out.get("split_seed", 0)
-    parts = dmvf.model_selection.split_items(n_items, times=times, random_state=seed, **sizes)
+    parts = HoldOut(**job.hold_out).split_items(data["shapes"]["content"][0][0], times)
     files.make_folder(folder := f"{job.folder}/split")
     found: Json = {"stores": [f"{folder}/rows.npz"], "items": {part: len(rows) for part, rows in parts.items()}}
     wanted = [(role, role, "train") for role in ("content", "interactions", "graph")] + [("new", "content", "test")]

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from dmvf.errors import OutputExistsError
 from dmvf.storage import files, metadata, ownership
+from dmvf.workflows.values import Json
 
-Json = dict[str, Any]
 ROWS_MARK = b"Written by dmvf"
 
 

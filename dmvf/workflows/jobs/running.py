@@ -9,22 +9,20 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import dmvf
-from dmvf.cli.jobs.fingerprints import fingerprint
-from dmvf.cli.jobs.outputs import Outputs
-from dmvf.cli.paths import require_safe
 from dmvf.errors import OutputExistsError
 from dmvf.storage import files, overlap
+from dmvf.workflows.jobs.fingerprints import fingerprint
+from dmvf.workflows.jobs.outputs import Outputs
+from dmvf.workflows.values import Json
 
 RECORD = "run.json"
 _LIBRARIES = ("dask", "duckdb", "numba", "numpy", "pyarrow", "scikit-learn", "scipy", "zarr")
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Step:
+class JobStep:
     name: str
     settings: Json  # all that decides the result, beside the files and the earlier steps
     files: Sequence[str]
@@ -40,17 +38,17 @@ class Step:
         return self.parts or [self.output]
 
 
-def require_safe_job(folder: str, steps: Sequence[Step], inputs: Sequence[str], work_dir: str | None) -> None:
-    """Refuse a job that would write over or around what it reads."""
+def written_paths(folder: str, steps: Sequence[JobStep]) -> list[str]:
+    """Return the files and folders that the steps and their record take up in the job's folder."""
     names = dict.fromkeys(pattern.partition("/")[0] for step in steps for pattern in step.writes)
-    require_safe([f"{folder}/{name}" for name in (*names, RECORD)], inputs, work_dir)
+    return [f"{folder}/{name}" for name in (*names, RECORD)]
 
 
 class Run:
     """A job's folder, and the record in it of which outputs are the job's own. `inputs` are all that it reads."""
 
     def __init__(
-        self, folder: str, steps: Sequence[Step], inputs: Sequence[str], overwrite: bool, verbose: bool
+        self, folder: str, steps: Sequence[JobStep], inputs: Sequence[str], overwrite: bool, verbose: int
     ) -> None:
         self._folder, self._steps, self._inputs = Path(folder), steps, inputs
         self._overwrite, self._verbose = overwrite, verbose
@@ -86,7 +84,7 @@ class Run:
         self._write_record()
         return done
 
-    def _run_step(self, step: Step, basis: Json, results: dict[str, Json]) -> None:
+    def _run_step(self, step: JobStep, basis: Json, results: dict[str, Json]) -> None:
         self._require_free(step)  # The user may have been at work while the earlier steps ran.
         self._say(f"{step.name} starts")
         last = self._record["steps"].get(step.name, {})
@@ -105,7 +103,7 @@ class Run:
             for name in [n for n, e in self._record["written"].items() if e["step"] == step.name and n not in names]:
                 self._outputs.discard(name)
 
-    def _require_free(self, step: Step) -> None:
+    def _require_free(self, step: JobStep) -> None:
         was_cut_short = "finished" not in self._record["steps"].get(step.name, {"finished": None})
         for name in self._outputs.find(step.writes):
             self._outputs.require_replaceable(name, self._overwrite, was_cut_short)
@@ -123,7 +121,7 @@ class Run:
                 outcome = "removed" if self._outputs.discard(name) else "kept, since it was changed"
                 self._say(f"{name} belongs to an earlier model, and is {outcome}")
 
-    def _basis(self, step: Step) -> Json:
+    def _basis(self, step: JobStep) -> Json:
         basis = {
             "output": step.output,
             "parameters": step.settings,
@@ -133,7 +131,7 @@ class Run:
         }
         return json.loads(json.dumps(basis))
 
-    def _is_done(self, step: Step, basis: Json) -> bool:
+    def _is_done(self, step: JobStep, basis: Json) -> bool:
         last = self._record["steps"].get(step.name, {})
         is_same = all(last.get(key) == value for key, value in basis.items())
         if self._overwrite or not is_same or "finished" not in last:

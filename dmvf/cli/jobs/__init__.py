@@ -1,1 +1,0 @@
-"""Job files: `document` reads one, `steps` turns it into commands, and `running` runs those that are due."""
