@@ -6,13 +6,16 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 
 from dmvf import __version__
 from dmvf.base.iteration import Result, Solver, State, Stopping, minimize
 from dmvf.base.parameters import (
     LOCATIONS,
     RUN_SETTINGS,
-    Parameters,
+    describe_generator,
     draw_seed,
     dtype_name,
     require_choice,
@@ -26,7 +29,7 @@ from dmvf.engine.engine import Engine, StoredRows
 from dmvf.engine.lazy import as_dask
 from dmvf.engine.resources import find_resources
 from dmvf.engine.signals import exit_on_sigterm
-from dmvf.errors import InputError
+from dmvf.errors import InputError, suggest
 from dmvf.storage import files, locks
 from dmvf.storage.bundles import write_bundle
 from dmvf.storage.checkpoints import Checkpoint
@@ -37,7 +40,9 @@ from dmvf.storage.pairing import first_difference
 from dmvf.storage.publishing import publish
 
 
-class Estimator(Parameters):
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A subclass that defines `transform` passes `auto_wrap_output_keys=None`, and calls `output.as_configured`."""
+
     # The fitted attributes that a saved model holds, beside the per-sample results: arrays and JSON values, also
     # nested in lists and dicts.
     _SAVED: ClassVar[tuple[str, ...]] = (
@@ -65,12 +70,17 @@ class Estimator(Parameters):
     checkpoint: files.Location | None
     verbose: int
     fit: Callable[..., Any]
-    transform: Callable[..., Any]
-    _first_draw: tuple[Any, Any, int | None] = (None, None, None)
+    _first_draw: tuple[Any, Any, str | None] = (None, None, None)
 
-    def fit_transform(self, views: Any, y: Any = None) -> Any:
-        """Fit, and transform the same samples."""
-        return self.fit(views).transform(views)
+    # BaseEstimator's would read every property, and some are large.
+    __dir__ = object.__dir__
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters by name, and return the estimator. If a name is unknown, none is set."""
+        known = self.get_params()
+        if unknown := sorted(parameters.keys() - known):
+            raise InputError(f"{type(self).__name__} has no parameter {unknown[0]!r}. {suggest(unknown[0], known)}")
+        return super().set_params(**parameters)
 
     def save(self, path: files.Location, *, overwrite: bool = False) -> None:
         """Write the fitted model as a Zarr group, without pickle. It appears whole or not at all.
@@ -118,22 +128,27 @@ class Estimator(Parameters):
     def n_features_in_(self) -> int:
         return sum(self.view_widths_)
 
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns' names, after a fit on one view whose columns are named by text."""
+        self._require_fitted()
+        names, *others = self.feature_names_
+        if others or names is None or names.dtype != object:
+            raise AttributeError("feature_names_in_ needs one view whose columns have names. See feature_names_.")
+        return names
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_per_sample")
 
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
-
-        return Tags(
-            estimator_type="clusterer" if hasattr(self, "fit_predict") else None,
-            target_tags=TargetTags(required=False),
-            transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
-            input_tags=InputTags(sparse=True),
-        )
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickle must hold the results themselves: scratch files go away with this object.
-        state = dict(vars(self))
+        state = dict(super().__getstate__())
         if "_per_sample" in state:
             state["_per_sample"] = {name: rows[:] for name, rows in self._per_sample.items()}
         return state
@@ -142,6 +157,10 @@ class Estimator(Parameters):
     def _method(cls) -> str:
         """Name the dmvf class, which `load` can find, even for a user's subclass."""
         return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("dmvf."))
+
+    def _with(self, **changes: Any) -> Self:
+        """Return a copy that is not fitted, with these parameters changed."""
+        return clone(self).set_params(**changes)
 
     def _check_parameters(self) -> None:
         require_choice("preprocess", self.preprocess, self._PREPROCESSING)
@@ -169,10 +188,8 @@ class Estimator(Parameters):
     def _note_generator(self) -> None:
         """A fit advances its generator, so a checkpoint knows one by the seed that it drew there first."""
         generator, checkpoint, _ = self._first_draw
-        if not isinstance(self.random_state, np.random.Generator | np.random.RandomState):
-            self._first_draw = None, None, None
-        elif generator is not self.random_state or checkpoint != self.checkpoint:
-            self._first_draw = self.random_state, self.checkpoint, draw_seed(copy.deepcopy(self.random_state))
+        if generator is not self.random_state or checkpoint != self.checkpoint:
+            self._first_draw = self.random_state, self.checkpoint, describe_generator(self.random_state)
 
     def _open_checkpoint(self, engine: Engine, inputs: Mapping[str, str]) -> Checkpoint | None:
         """`inputs` identifies each matrix by its contents."""
@@ -181,8 +198,8 @@ class Estimator(Parameters):
         may_change = (*RUN_SETTINGS, "max_iter")
         parameters = {name: value for name, value in self._plain_parameters().items() if name not in may_change}
         job = {"method": self._method(), **parameters, "dtype": engine.plan.dtype, **inputs}
-        if (seed := self._first_draw[-1]) is not None:
-            job["random_state"] = f"a generator that draws {seed}"
+        if generator := self._first_draw[-1]:
+            job["random_state"] = generator
         job["the order of the inputs"] = list(inputs)
         return Checkpoint(files.locate(self.checkpoint), job, engine.scratch.url)
 
@@ -255,8 +272,6 @@ class Estimator(Parameters):
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
-            from sklearn.exceptions import NotFittedError
-
             raise NotFittedError(f"This {self._method()} is not fitted yet. Call fit, or use dmvf.load.")
 
     def _plain_parameters(self) -> dict[str, Any]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.utils.metadata_routing import UNUSED
 
 from dmvf.base.estimator import Estimator, finish
 from dmvf.base.footprint import held_bytes
+from dmvf.base.output import as_configured
 from dmvf.base.parameters import require_integer
 from dmvf.deepmvc.centres import Centres
 from dmvf.deepmvc.dataset import Dataset
@@ -19,10 +22,15 @@ from dmvf.deepmvc.solver import State
 from dmvf.engine.engine import StoredRows
 from dmvf.engine.passes import Needs
 from dmvf.storage.batches import TABLE_BYTES
+from dmvf.storage.ids import Ids, row_ids_of
 
 
-class Clusters(Estimator):
+class Clusters(ClusterMixin, Estimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """The fitted side of `DeepMVC`."""
+
+    # scikit-learn takes every argument but X and y for metadata.
+    __metadata_request__transform: ClassVar = {"views": UNUSED}
+    __metadata_request__predict: ClassVar = {"views": UNUSED}
 
     _SAVED = (
         *Estimator._SAVED,
@@ -55,13 +63,22 @@ class Clusters(Estimator):
         sizes = self._fit_parameters["hidden_layer_sizes"]
         return [fit_layers(*view, sizes) for view in zip(self.cluster_centers_, self.cluster_weights_, strict=True)]
 
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_sizes_)
+
+    def fit_transform(self, views: Any, y: Any = None, *, mask: Any = None) -> Any:
+        """Fit, and transform the same samples."""
+        return self.fit(views, mask=mask).transform(views, mask=mask)
+
     def transform(self, views: Any, *, mask: Any = None) -> Any:
         """Return Σ_v a_v·‖x_v − μ_v‖ over the weighted views that a sample has, of shape (samples, clusters)."""
-        return self._measure(views, mask, ["distances"])["distances"]
+        results, row_ids = self._measure(views, mask, ["distances"])
+        return as_configured(self, results["distances"], views, row_ids)
 
     def predict(self, views: Any, *, mask: Any = None) -> Any:
         """Return each sample's nearest cluster by `transform`, or −1 if it has no view."""
-        return self._measure(views, mask, ["label"])["label"]
+        return self._measure(views, mask, ["label"])[0]["label"]
 
     def score_new(self, views: Any, *, mask: Any = None) -> dict[str, Any]:
         """Return each sample's `label`, `outlier_score` and `margin`, reading the views once.
@@ -69,7 +86,7 @@ class Clusters(Estimator):
         The outlier score is the distance to the cluster over the mean such distance in the fit. The margin is 0
         on the border with another cluster, and 1 at the centre. Both are NaN for a sample with no view.
         """
-        return self._measure(views, mask, list(RESULT_TYPES))
+        return self._measure(views, mask, list(RESULT_TYPES))[0]
 
     def top_features(self, n: int = 10) -> list[list[dict[str, Any]]]:
         """Return, for each cluster, the `n` features in which its weighted centre is furthest from the others'.
@@ -102,7 +119,8 @@ class Clusters(Estimator):
         assert labels is not None
         return {"labels_": engine.lasting(labels), "outlier_scores_": outlier_scores, "margins_": margins}
 
-    def _measure(self, views: Any, mask: Any, names: Sequence[str]) -> dict[str, Any]:
+    def _measure(self, views: Any, mask: Any, names: Sequence[str]) -> tuple[dict[str, Any], Ids | None]:
+        """Return the named results, and the samples' IDs."""
         with self._engine() as engine:
             matrices = self._open_new(engine, views, "view")
             matrices += open_mask(engine, mask, matrices, self.view_names_)
@@ -125,4 +143,4 @@ class Clusters(Estimator):
             scorer = Scorer(idf, prepared, self.view_weights_, self.mean_residuals_)
             results = engine.run(scoring, [partial(samples.read_unweighted, check=True)], (scorer, names), lasting=True)
         found = zip(names, results if len(names) > 1 else [results], strict=True)
-        return {name: finish(rows, matrices) for name, rows in found}
+        return {name: finish(rows, matrices) for name, rows in found}, row_ids_of(matrices)

@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metadata_routing import UNUSED
 
 from dmvf.base.estimator import names_of
 from dmvf.base.iteration import Stopping
@@ -69,6 +71,7 @@ class DeepMVC(Clusters):
     """
 
     _PREPROCESSING = ("auto", None)
+    __metadata_request__fit: ClassVar = {"views": UNUSED}
 
     def __init__(
         self,
@@ -130,8 +133,6 @@ class DeepMVC(Clusters):
 
         self._record_fit(views, matrices[: len(data.summaries)], is_lazy(matrices), **results)
         if (found := np.count_nonzero(self.cluster_sizes_)) < self.n_clusters:
-            from sklearn.exceptions import ConvergenceWarning
-
             message = f"Only {found} of {self.n_clusters} clusters have samples. There may be too few distinct samples."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self

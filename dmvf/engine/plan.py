@@ -25,8 +25,8 @@ from dmvf.storage.chunks import CHUNK_BYTES, ChunkedArray
 from dmvf.storage.foreign import ForeignArray
 from dmvf.storage.matrices import MappedMatrix, Matrix
 
-# Python with NumPy, Dask, Numba and perhaps scikit-learn, at the peak of compiling the kernels.
-RUNTIME_BYTES = 380 * 10**6
+# Python with NumPy, Dask, Numba and scikit-learn, at the peak of compiling the kernels.
+RUNTIME_BYTES = 440 * 10**6
 # DuckDB's code, if files were converted first. Any job that can spare it leaves this free too.
 _HEADROOM_BYTES = 45 * 10**6
 # Larger blocks leave the cache, so they are faster only where the running total is larger still.

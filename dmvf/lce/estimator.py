@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
 
 from dmvf.base.footprint import name_bytes
 from dmvf.base.iteration import Stopping
@@ -83,6 +86,7 @@ class LCE(Recommender):
     """
 
     _PREPROCESSING = ("auto", None)
+    __metadata_request__fit: ClassVar = {"content": UNUSED}
 
     def __init__(
         self,
@@ -132,19 +136,23 @@ class LCE(Recommender):
             self._plan(engine, content, interactions, graph)
             return engine.plan
 
-    def fit(self, content: Any, interactions: Any = None, graph: Any = None, init: Any = None) -> Self:
+    def fit(
+        self, content: Any, y: Any = None, graph: Any = None, init: Any = None, *, interactions: Any = None
+    ) -> Self:
         """Learn the embedding and the components.
 
         Parameters
         ----------
         content : (items, features), or a list or dict of such matrices
         interactions : (items, users), optional
-            Without them, this is NMF of the content.
+            Pass them second, as `y`, or by name, in which case `y` is ignored. Without them, this is NMF.
         graph : (items, items), optional
             Symmetric and non-negative. If None and `graph_weight` > 0, it is built from the content.
         init : (W, Hs, Hu), optional
             Starting factors, shaped like the fitted attributes.
         """
+        # A pipeline passes y by position even when it routes the interactions by name.
+        interactions = y if interactions is None else interactions
         with self._fitting() as (engine, progress):
             seed = draw_seed(self.random_state)
             inputs = self._plan(engine, content, interactions, graph)
@@ -182,11 +190,7 @@ class LCE(Recommender):
         self._input_urls = [url for matrix in inputs.matrices for url in matrix.urls]
         return self
 
-    def fit_transform(self, content: Any, interactions: Any = None, graph: Any = None, init: Any = None) -> Any:
-        """Fit, and return `embedding_`."""
-        return self.fit(content, interactions, graph, init).embedding_
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags

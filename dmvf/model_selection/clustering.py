@@ -1,16 +1,20 @@
 """Score DeepMVC against known labels, and choose the number of clusters without them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dmvf.base.parameters import require_integer
-from dmvf.deepmvc.estimator import DeepMVC
 from dmvf.deepmvc.init.sketch import MAX_CLUSTERS
 from dmvf.errors import InputError
 from dmvf.metrics import clustering_scores
 from dmvf.storage.frames import in_order_of
+
+if TYPE_CHECKING:  # Workers import this package, and need no scikit-learn.
+    from dmvf.deepmvc.estimator import DeepMVC
 
 
 def evaluate_deepmvc(model: DeepMVC, views: Any, labels: Any, *, mask: Any = None) -> dict[str, Any]:

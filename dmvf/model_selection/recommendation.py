@@ -1,25 +1,25 @@
 """Evaluate and tune LCE on items that it has not seen."""
 
-import copy
+from __future__ import annotations
+
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dmvf.base.parameters import RUN_SETTINGS, draw_seed, require_choice, require_integer
+from dmvf.base.parameters import RUN_SETTINGS, describe_generator, require_choice, require_integer
 from dmvf.base.progress import Progress
 from dmvf.engine.plan import Shortfall, make_plan
 from dmvf.engine.signals import exit_on_sigterm
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, padded_width
-from dmvf.lce.estimator import LCE
 from dmvf.lce.inputs import open_inputs
+from dmvf.lce.serving.lists import MAX_RECOMMENDATIONS
 from dmvf.lce.serving.profiles import MAX_VALUES
-from dmvf.lce.serving.recommender import MAX_RECOMMENDATIONS
 from dmvf.lce.serving.scoring import Scorer
 from dmvf.model_selection import baselines
 from dmvf.model_selection.holdout import Holdout, Ranker, measuring_needs
@@ -29,6 +29,9 @@ from dmvf.search.scores import all_scores
 from dmvf.storage import files, locks
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.matrices import Matrix
+
+if TYPE_CHECKING:  # Workers import this package, and need no scikit-learn.
+    from dmvf.lce.estimator import LCE
 
 Scores = dict[str, float]
 SWEPT = ("n_components", "content_weight", "graph_weight", "regularization", "n_neighbors")
@@ -155,8 +158,8 @@ class _Scores(dict[str, Scores]):
             return
         ignored = (*SWEPT, *RUN_SETTINGS)
         fixed = {name: value for name, value in model._plain_parameters().items() if name not in ignored}
-        if isinstance(model.random_state, np.random.Generator | np.random.RandomState):
-            fixed["random_state"] = f"a generator that draws {draw_seed(copy.deepcopy(model.random_state))}"
+        if generator := describe_generator(model.random_state):
+            fixed["random_state"] = generator
         job = {"method": "sweep of LCE", **fixed, "n": n, **holdout.identities}
         self._checkpoint = Checkpoint(files.locate(path), job, holdout.engine.scratch.url)
         if saved := self._checkpoint.load():

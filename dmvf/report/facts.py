@@ -74,7 +74,7 @@ def sample_map(model: Any, views: Any) -> tuple[np.ndarray, np.ndarray]:
     if (budget := find_resources(model.max_memory, None, []).driver_memory) < RUNTIME_BYTES + _MAP_BYTES:
         uses = "a map of the samples. Raise max_memory, or leave out the views."
         raise Shortfall(f"max_memory is {format_size(budget)}", RUNTIME_BYTES + _MAP_BYTES, uses)
-    distances = model.transform(views)
+    distances = model._measure(views, None, ["distances"])[0]["distances"]  # An array, whatever `set_output` says.
     rows = np.sort(np.random.default_rng(0).choice(len(distances), min(len(distances), MAP_SAMPLES), replace=False))
     with dask.config.set(scheduler="synchronous"):  # One chunk at a time, which no plan has to allow for.
         distances = np.asarray(distances[rows], float)
@@ -107,7 +107,7 @@ def _flatten(points: np.ndarray) -> np.ndarray:
         return _principal(points)
     from sklearn.manifold import TSNE
 
-    return TSNE(perplexity=min(30, len(points) // 3), max_iter=500, random_state=0).fit_transform(points)
+    return TSNE(perplexity=min(30, len(points) // 3), max_iter=500, random_state=0).fit(points).embedding_
 
 
 def _principal(points: np.ndarray) -> np.ndarray:

@@ -81,7 +81,7 @@ def transform(
 
     with dmvf.open_files(views, like=model, **reading, **computing.resources) as (new,):
         with computing.connect():
-            values = model.transform(_loaded_if_small(new, width))
+            values = model.set_output(transform="default").transform(_loaded_if_small(new, width))
         return write_results(sample_batches(row_ids_of(new), {column: values}), output, overwrite)
 
 

@@ -13,6 +13,8 @@ from dmvf.engine.lazy import as_dask
 from dmvf.lce.serving.naming import name_rows
 from dmvf.storage.batches import Axis, NamedColumns, pair_batches
 
+MAX_RECOMMENDATIONS = 10_000
+
 
 @dataclass(frozen=True)
 class Lists:

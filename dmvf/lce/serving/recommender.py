@@ -3,19 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.utils.metadata_routing import UNUSED
 
 from dmvf.base.estimator import Estimator, finish
 from dmvf.base.footprint import held_bytes
+from dmvf.base.output import as_configured
 from dmvf.base.parameters import require_integer
 from dmvf.engine.arguments import is_lazy
 from dmvf.engine.blas import one_blas_thread
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import indices_in
 from dmvf.lce.passes import column_ranges
-from dmvf.lce.serving.lists import Lists
+from dmvf.lce.serving.lists import MAX_RECOMMENDATIONS, Lists
 from dmvf.lce.serving.naming import find_rows, name_feature
 from dmvf.lce.serving.scoring import BlendedScorer, FoldIn, Scorer
 from dmvf.lce.serving.seen import open_seen
@@ -27,10 +29,12 @@ from dmvf.storage.batches import Axis
 from dmvf.storage.ids import row_ids_of
 from dmvf.storage.matrices import DenseMatrix, Matrix
 
-MAX_RECOMMENDATIONS = 10_000
 
+class Recommender(Estimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    # scikit-learn takes every argument but X and y for metadata.
+    __metadata_request__transform: ClassVar = {"content": UNUSED}
+    __metadata_request__predict: ClassVar = {"content": UNUSED}
 
-class Recommender(Estimator):
     _SAVED = (*Estimator._SAVED, "content_components_", "user_components_", "idf_", "user_ids_", "blend_")
 
     content_weight: float
@@ -49,6 +53,17 @@ class Recommender(Estimator):
     def embedding_(self) -> Any:
         return self._per_sample_result("embedding_")
 
+    @property
+    def _n_features_out(self) -> int:
+        return self._fold_in.rank
+
+    def fit_transform(
+        self, content: Any, y: Any = None, graph: Any = None, init: Any = None, *, interactions: Any = None
+    ) -> Any:
+        """Fit, and return `embedding_`."""
+        self.fit(content, y, graph, init, interactions=interactions)
+        return as_configured(self, self.embedding_, content, self._per_sample.get("row_ids_"))
+
     def transform(self, content: Any) -> Any:
         """Embed new items from their content alone: max(0, x·Hsᵀ(Hs·Hsᵀ + (λ/α)·I)⁺), of shape (items, k).
 
@@ -56,7 +71,8 @@ class Recommender(Estimator):
         """
         with self._serving() as service:
             matrices = self._open_new(service.engine, content, "content")
-            return finish(service.embed(matrices), matrices)
+            embedding = finish(service.embed(matrices), matrices)
+        return as_configured(self, embedding, content, row_ids_of(matrices))
 
     def predict(self, content: Any) -> Any:
         """Score every user for new items, in a matrix of shape (items, users)."""
