@@ -10,8 +10,9 @@ import numpy as np
 from dmvf.engine.passes import allocate, spec
 from dmvf.kernels.algebra.products import add_product, product
 from dmvf.kernels.blocks import Block, Csr, padded_empty, padded_zeros, slices, take
-from dmvf.kernels.clustering import nearest, panels
 from dmvf.kernels.clustering import sums as clustering
+from dmvf.kernels.clustering.nearest import find_least, search_dense
+from dmvf.kernels.clustering.scores import add_distances, directions, pack_dense, pack_sparse
 
 _TILE_BYTES = 2 << 20
 # A score may be wrong by this many roundings.
@@ -61,10 +62,9 @@ class Centres:
             scores = self._view_scores(0, blocks[0], weights[0], rows)
             for view in range(1, len(blocks)):
                 add_product(scores, *self._operands(view, blocks[view], weights[view], rows))
-            n_close = nearest.find_least(scores, self.n_clusters, self._tolerance, rows, labels, gaps)
+            n_close = find_least(scores, self.n_clusters, self._tolerance, rows, labels, gaps)
         else:
-            places = panels.locate(dense, self.dtype)
-            n_close = panels.search(places, weights, *self._joined, self._tolerance, rows, labels, gaps)
+            n_close = search_dense(dense, weights, *self._joined, self._tolerance, rows, labels, gaps)
         if n_close and len(blocks) > 1:
             close = rows[gaps[rows] <= 0]
             labels[close] = self._break_ties([take(block, close) for block in blocks], weights[:, close])
@@ -81,7 +81,7 @@ class Centres:
             scores = self._view_scores(view, block)
             # The constant of each row follows from its exact distance to the nearest centre.
             labels = least_and_gaps(scores, self.n_clusters)[0]
-            nearest.add_distances(scores, labels, self.squared_residuals(view, block, labels), weights[view], out)
+            add_distances(scores, labels, self.squared_residuals(view, block, labels), weights[view], out)
         return out
 
     def drifts(self, earlier: Sequence[np.ndarray]) -> np.ndarray:
@@ -102,7 +102,7 @@ class Centres:
         return middle, np.concatenate([self._directions(view, True) for view in range(len(self.values))], axis=1)
 
     def _directions(self, view: int, centred: bool, clusters: slice = slice(None)) -> np.ndarray:
-        return nearest.directions(self.values[view][clusters], self._middles[view], self.views[view].scales, centred)
+        return directions(self.values[view][clusters], self._middles[view], self.views[view].scales, centred)
 
     def _turn(self, view: int, centred: bool) -> np.ndarray:
         """Return one view's directions and biases as padded columns."""
@@ -118,8 +118,8 @@ class Centres:
             if key not in self._columns:
                 self._columns[key] = self._turn(*key)
         if isinstance(block, Csr):
-            return nearest.pack_sparse(block, rows, weights), self._columns[key]
-        return nearest.pack_dense(block, rows, weights, self._middles[view]), self._columns[key]
+            return pack_sparse(block, rows, weights), self._columns[key]
+        return pack_dense(block, rows, weights, self._middles[view]), self._columns[key]
 
     def _view_scores(
         self, view: int, block: Block, weights: np.ndarray | None = None, rows: np.ndarray | None = None
@@ -143,7 +143,7 @@ class Centres:
 def least_and_gaps(scores: np.ndarray, n_clusters: int) -> tuple[np.ndarray, np.ndarray]:
     """Return where each row of the padded scores is least, and by how much."""
     labels, gaps = np.empty(len(scores), np.int32), np.empty(len(scores), scores.dtype)
-    nearest.find_least(scores, n_clusters, 0.0, np.arange(len(scores)), labels, gaps)
+    find_least(scores, n_clusters, 0.0, np.arange(len(scores)), labels, gaps)
     return labels, gaps
 
 

@@ -15,7 +15,7 @@ from dmvf.engine.passes import Pass, spec
 from dmvf.engine.threads import run_here
 from dmvf.engine.views import Views
 from dmvf.kernels.blocks import Block, take, to_dense
-from dmvf.kernels.clustering.points import spread_seeds, to_panels
+from dmvf.kernels.clustering.seeds import spread_seeds, to_columns
 
 _SAMPLE_STEPS = 50
 MAX_PASSES = 5
@@ -163,11 +163,11 @@ def _run(
 
 
 def _sketch(blocks: Sequence[Block], random: np.random.Generator) -> np.ndarray:
-    """Return the rows as panels, projected at random if they are long. That keeps distances well enough to seed."""
+    """Return the rows as columns, projected at random if they are long. That keeps distances well enough to seed."""
     if sum(block.shape[1] for block in blocks) <= _SKETCH_WIDTH:
         points = np.hstack([to_dense(block) for block in blocks])
     else:
         points = np.zeros((len(blocks[0]), _SKETCH_WIDTH), blocks[0].dtype)
         for block in blocks:
             points += project(block, random.standard_normal((block.shape[1], _SKETCH_WIDTH), np.float32))
-    return to_panels(to_dense(normalize(points)[0]))
+    return to_columns(to_dense(normalize(points)[0]))

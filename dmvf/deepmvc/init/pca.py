@@ -65,7 +65,8 @@ def normalize(block: Block) -> tuple[Block, np.ndarray, float]:
     if isinstance(block, Csr):
         data = (block.data * np.repeat(factors, np.diff(block.indptr))).astype(np.float32)
         return replace(block, data=data), lengths * factors, unit
-    centre_and_scale(block, middle, factors, rows := np.empty(block.shape, np.float32))
+    rows = np.empty(block.shape, np.float32)
+    centre_and_scale(block, np.arange(len(block)), middle, factors, rows)
     return rows, lengths * factors, unit
 
 

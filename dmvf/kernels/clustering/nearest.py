@@ -1,69 +1,25 @@
-"""The search for each row's nearest centre, around one matrix product.
+"""The search for each row's nearest centre: the one with the least score (see `scores`).
 
-With m in the middle of the data, ‖x − μ‖² = ‖x − m‖² + (x − m)·direction + bias. The first term is the same for
-every centre; the rest is the centre's "score". A row that is packed as [w·(x − m), w], view after view, gives its
-weighted scores in one product with the stacked [directions; biases].
+Rows are taken in panels, with a row in each lane of a vector, and their scores are ranked lane by lane. So neither
+few features nor few centres leave lanes idle. The scores come from a matrix or, if all views are dense, are worked
+out panel by panel and never leave the registers.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
+import numba
 import numpy as np
+from llvmlite import binding
+from numba import types
 
-from dmvf.kernels.blocks import CACHE_LINE, Csr
-from dmvf.kernels.jit import kernel
-from dmvf.kernels.simd import vectors
-from dmvf.kernels.simd.lanes import first, spread_least, where_equal, where_less
+from dmvf.kernels.blocks import CACHE_LINE
+from dmvf.kernels.jit import inlined, kernel
+from dmvf.kernels.simd.lanes import load_columns, multiply, shift, where_less
+from dmvf.kernels.simd.vectors import add_scaled, intrinsic, load, prefetch, store, zeros
 
-
-@kernel
-def directions(centres: np.ndarray, middle: np.ndarray, scales: np.ndarray, centred: bool) -> np.ndarray:
-    """Return [direction, bias] for each centre. For rows that will not be `centred`, it takes in −m·direction."""
-    width = centres.shape[1]
-    out = np.empty((len(centres), width + 1), centres.dtype)
-    for c in range(len(centres)):
-        bias, shift = 0.0, 0.0
-        for j in range(width):
-            step = (np.float64(centres[c, j]) - middle[j]) * scales[j]
-            direction = centres.dtype.type(-2 * step * scales[j])
-            out[c, j] = direction
-            bias += step * step
-            shift += np.float64(middle[j]) * direction
-        out[c, width] = bias if centred else bias - shift
-    return out
-
-
-@kernel
-def pack_dense(block: np.ndarray, rows: np.ndarray, weights: np.ndarray, middle: np.ndarray) -> np.ndarray:
-    """Return [w·(x − m), w] for the chosen rows."""
-    width = block.shape[1]
-    packed = np.empty((len(rows), width + 1), block.dtype)
-    for i in range(len(rows)):
-        row = np.uint64(rows[i])
-        packed[i, width] = weight = weights[row]
-        for j in range(width):
-            packed[i, j] = weight * (block[row, j] - middle[j])
-    return packed
-
-
-def pack_sparse(block: Csr, rows: np.ndarray, weights: np.ndarray) -> Csr:
-    """Return [w·x, w] for the chosen rows."""
-    data, indices, indptr = _pack_sparse(block.data, block.indices, block.indptr, block.n_columns, rows, weights)
-    return Csr(data, indices, indptr, block.n_columns + 1)
-
-
-@kernel
-def _pack_sparse(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width: int, rows: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    offsets = np.empty(len(rows) + 1, np.int64)
-    offsets[0] = 0
-    for i, row in enumerate(rows):
-        offsets[i + 1] = offsets[i] + indptr[row + 1] - indptr[row] + 1
-    values, columns = np.empty(offsets[-1], data.dtype), np.empty(offsets[-1], np.int32)
-    for i, row in enumerate(rows):
-        weight, source, target = weights[row], np.uint64(indptr[row]), np.uint64(offsets[i])
-        for entry in range(np.uint64(indptr[row + 1] - indptr[row])):
-            values[target + entry], columns[target + entry] = weight * data[source + entry], indices[source + entry]
-        values[offsets[i + 1] - 1], columns[offsets[i + 1] - 1] = weight, width
-    return values, columns, offsets
+# Twelve registers of sums keep the processor busy.
+_LINES = 2 if binding.get_host_cpu_features().get("avx512f") else 1
 
 
 @kernel
@@ -74,38 +30,163 @@ def find_least(
 
     `gaps` gets its lead over the next, less `tolerance` of its size. Returns how many rows have no lead left.
     """
-    # Each column's number; a floor that keeps the padding from winning; infinity.
-    table = np.empty((3, scores.shape[1]), scores.dtype)
-    for c in range(scores.shape[1]):
-        table[0, c], table[1, c], table[2, c] = c, -np.inf if c < n_clusters else np.inf, np.inf
-    infinity, n_close = vectors.load(table, 2, 0, 1), 0
-    for i in range(len(rows)):
-        # Each lane keeps the least and the second least of the columns that pass through it.
-        least, second, places = infinity, infinity, vectors.load(table, 0, 0, 1)
-        for start in range(0, scores.shape[1], CACHE_LINE // scores.itemsize):
-            values, floor = vectors.load(scores, i, start, 1), vectors.load(table, 1, start, 1)
-            values = where_less(values, floor, floor, values)
-            beaten = where_less(least, values, values, least)
-            second = where_less(beaten, second, beaten, second)
-            places = where_less(values, least, vectors.load(table, 0, start, 1), places)
-            least = where_less(least, values, least, values)
-        lowest = spread_least(least)
-        place = spread_least(where_less(lowest, least, infinity, places))
-        rival = first(spread_least(where_equal(places, place, second, least)))
-        row, gap = np.uint64(rows[i]), rival - first(lowest) - tolerance * abs(first(lowest))
-        labels[row], gaps[row] = np.int32(first(place)), gap
+    n_lanes, n_close = CACHE_LINE // scores.itemsize, 0
+    chosen, found = np.empty(n_lanes, np.int64), np.empty((3, n_lanes), scores.dtype)
+    zero = zeros(found, 1)
+    for first in range(0, len(rows), n_lanes):
+        for lane in range(n_lanes):
+            chosen[lane] = min(first + lane, len(rows) - 1)
+        leaders = _no_leaders(zero)
+        for c in range(0, n_clusters, 4):
+            columns = load_columns(scores, chosen, c, zero)
+            for k in range(4):
+                if c + k < n_clusters:
+                    leaders = _rank(leaders, columns[k])
+        n_close += _write_leaders(leaders, found, tolerance, rows, first, labels, gaps)
+    return n_close
+
+
+def search_dense(
+    blocks: Sequence[np.ndarray],
+    weights: np.ndarray,
+    middle: np.ndarray,
+    directions: np.ndarray,
+    tolerance: float,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    gaps: np.ndarray,
+) -> int:
+    """As `find_least`, for the weighted scores of the blocks' `rows`. `directions` has a row for each centre."""
+    assert all(block.flags.c_contiguous and block.dtype == directions.dtype for block in blocks)
+    # Blocks go by address and shape, because a tuple of them would be compiled anew for each length.
+    places = np.array([(block.__array_interface__["data"][0], *block.shape) for block in blocks], np.int64)
+    return _search_dense(places, weights, middle, directions, tolerance, rows, labels, gaps)
+
+
+@inlined
+def _no_leaders(zero: Any) -> Any:
+    infinity = shift(zero, np.inf)
+    return infinity, infinity, zero, zero
+
+
+@inlined
+def _rank(leaders: Any, scores: Any) -> Any:
+    """Update each lane's least score, its second least, the centre of the least, and the count of centres."""
+    least, second, places, centre = leaders
+    beaten = where_less(least, scores, scores, least)
+    return (
+        where_less(least, scores, least, scores),
+        where_less(beaten, second, beaten, second),
+        where_less(scores, least, centre, places),
+        shift(centre, 1),
+    )
+
+
+@inlined
+def _write_leaders(
+    leaders: Any,
+    found: np.ndarray,
+    tolerance: float,
+    rows: np.ndarray,
+    first: int,
+    labels: np.ndarray,
+    gaps: np.ndarray,
+) -> int:
+    """Write the results of the panel that starts at `rows[first]`. `found` is room for three vectors."""
+    n_close = 0
+    for k in range(3):
+        store(found, k, 0, leaders[k])
+    for lane in range(min(found.shape[1], len(rows) - first)):
+        row = np.uint64(rows[np.uint64(first + lane)])
+        gap = found[1, lane] - found[0, lane] - found.dtype.type(tolerance) * abs(found[0, lane])
+        labels[row], gaps[row] = np.int32(found[2, lane]), gap
         n_close += gap <= 0
     return n_close
 
 
+@intrinsic
+def _pointer(_: Any, address: Any, like: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like.dtype)(address, like), generate
+
+
 @kernel
-def add_distances(
-    scores: np.ndarray, labels: np.ndarray, residuals: np.ndarray, weights: np.ndarray, out: np.ndarray
+def _pack(
+    places: np.ndarray,
+    chosen: np.ndarray,
+    weights: np.ndarray,
+    middle: np.ndarray,
+    panel: np.ndarray,
+    ahead: np.ndarray,
 ) -> None:
-    """out[i, c] += weights[i]·‖x_i − μ_c‖, given one view's scores and the squared distances at `labels`."""
-    zero = out.dtype.type(0)
-    for row in range(len(labels)):
-        weight, residual, own = weights[row], residuals[row], scores[row, np.uint32(labels[row])]
-        for c in range(out.shape[1]):
-            further = scores[row, c] - own
-            out[row, c] += weight * np.sqrt(residual + (further if further > zero else zero))
+    """Write [w·(x − m), w] of the rows `chosen[0]`, view after view. List where the rows `chosen[1]` lie."""
+    n_lanes, start = _LINES * CACHE_LINE // panel.itemsize, 0
+    for view in range(len(places)):
+        address, width = places[view, 0], places[view, 2]
+        block = numba.carray(_pointer(address, panel), (places[view, 1], width))
+        for lane in range(n_lanes):
+            panel[np.uint64(start + width), lane] = weights[view, np.uint64(chosen[0, lane])]
+        weight = load(panel, start + width, 0, _LINES)
+        for j in range(0, width - 3, 4):
+            columns = load_columns(block, chosen, j, weight)
+            for k in range(4):
+                centred = shift(columns[k], -middle[np.uint64(start + j + k)])
+                store(panel, start + j + k, 0, multiply(weight, centred))
+        for j in range(width - width % 4, width):
+            for lane in range(n_lanes):
+                panel[np.uint64(start + j), lane] = block[np.uint64(chosen[0, lane]), np.uint64(j)]
+            centred = shift(load(panel, start + j, 0, _LINES), -middle[np.uint64(start + j)])
+            store(panel, start + j, 0, multiply(weight, centred))
+        for j in range(width + 1):
+            row = chosen[1, np.uint64(j & (n_lanes - 1))]
+            ahead[np.uint64(start + j)] = address + (row * width + (j & -n_lanes)) * panel.itemsize
+        start += width + 1
+
+
+@kernel
+def _search_dense(
+    places: np.ndarray,
+    weights: np.ndarray,
+    middle: np.ndarray,
+    directions: np.ndarray,
+    tolerance: float,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    gaps: np.ndarray,
+) -> int:
+    (n_clusters, width), n_lanes, n_close = directions.shape, _LINES * CACHE_LINE // directions.itemsize, 0
+    panel, found = np.empty((width, n_lanes), directions.dtype), np.empty((3, n_lanes), directions.dtype)
+    chosen, ahead = np.empty((2, n_lanes), np.int64), np.empty(width, np.int64)
+    zero, whole = zeros(found, _LINES), n_clusters - n_clusters % 6
+    # The next panel's rows are fetched evenly over the arithmetic, by a count in units of 2⁻³².
+    pace = 2**32 // max(whole // 6, 1)
+    for first in range(0, len(rows), n_lanes):
+        for lane in range(n_lanes):
+            # Spare lanes repeat the last row.
+            chosen[0, lane] = rows[np.uint64(min(first + lane, len(rows) - 1))]
+            chosen[1, lane] = rows[np.uint64(min(first + n_lanes + lane, len(rows) - 1))]
+        _pack(places, chosen, weights, middle, panel, ahead)
+        leaders, fetched = _no_leaders(zero), 0
+        for c in range(0, whole, 6):
+            s0 = s1 = s2 = s3 = s4 = s5 = zero
+            for j in range(width):
+                prefetch(numba.carray(_pointer(ahead[np.uint64(fetched >> 32)], panel), (1, 1)), 0, 0, _LINES)
+                x, fetched = load(panel, j, 0, _LINES), fetched + pace
+                s0, s1 = add_scaled(s0, directions[c, j], x), add_scaled(s1, directions[c + 1, j], x)
+                s2, s3 = add_scaled(s2, directions[c + 2, j], x), add_scaled(s3, directions[c + 3, j], x)
+                s4, s5 = add_scaled(s4, directions[c + 4, j], x), add_scaled(s5, directions[c + 5, j], x)
+            leaders = _rank(_rank(_rank(leaders, s0), s1), s2)
+            leaders = _rank(_rank(_rank(leaders, s3), s4), s5)
+        for c in range(whole, n_clusters, 2):
+            s0 = s1 = zero
+            other = min(c + 1, n_clusters - 1)
+            for j in range(width):
+                x = load(panel, j, 0, _LINES)
+                s0, s1 = add_scaled(s0, directions[c, j], x), add_scaled(s1, directions[other, j], x)
+            leaders = _rank(leaders, s0)
+            if other > c:
+                leaders = _rank(leaders, s1)
+        n_close += _write_leaders(leaders, found, tolerance, rows, first, labels, gaps)
+    return n_close

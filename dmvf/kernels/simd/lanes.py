@@ -15,43 +15,14 @@ def _pick(builder: Any, vector: Any, lanes: Any, appended: Any = None) -> Any:
     return builder.shuffle_vector(vector, appended or vector, ir.VectorType(_INT, len(lanes))(list(lanes)))
 
 
-def _chooser(comparison: str) -> Any:
-    @intrinsic
-    def where(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.select(builder.fcmp_ordered(comparison, args[0], args[1]), args[2], args[3])
-
-        return chosen(left, right, chosen, otherwise), generate
-
-    return where
-
-
-# where_less(a, b, x, y) is np.where(a < b, x, y).
-where_less, where_equal = _chooser("<"), _chooser("==")
-
-
 @intrinsic
-def spread_least(_: Any, vector: Any) -> Any:
-    """Return a vector with the least value in every lane."""
+def where_less(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
+    """Return `np.where(left < right, chosen, otherwise)`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = args[0]
-        while (half := values.type.count // 2) > 0:
-            low, high = _pick(builder, values, range(half)), _pick(builder, values, range(half, 2 * half))
-            values = builder.select(builder.fcmp_ordered("<", low, high), low, high)
-        return _pick(builder, values, [0] * vector.length)
+        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
 
-    return vector(vector), generate
-
-
-@intrinsic
-def first(_: Any, vector: Any) -> Any:
-    """Return the value in the first lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.extract_element(args[0], _INT(0))
-
-    return vector.dtype(vector), generate
+    return chosen(left, right, chosen, otherwise), generate
 
 
 @intrinsic
