@@ -38,7 +38,8 @@ def spectral_embedding(points: np.ndarray, n_neighbors: int, rank: int, random: 
 def _leading_eigenvectors(graph: Csr, rank: int, random: np.random.Generator) -> np.ndarray:
     """Chebyshev-filtered subspace iteration, for eigenvalues in [−1, 1].
 
-    A graph in pieces has the eigenvalue 1 many times, and Lanczos' method would find only some of the copies.
+    A graph in pieces has the eigenvalue 1 many times, and SciPy's `eigsh` finds only some of the copies.
+    With 500 clusters, it also makes a fit take 2.3 times as long, and `lobpcg` 6.6 times.
     """
     basis = random.standard_normal((len(graph), min(rank + max(rank // 4, 6), len(graph))), np.float32)
     cut = 0.0
