@@ -2,13 +2,14 @@
 
 import enum
 import itertools
+import math
 import pickle
+import secrets
 import shutil
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +17,11 @@ import numpy as np
 
 from dmvf.engine.packing import Packed, pack
 from dmvf.errors import StorageError
+from dmvf.kernels.blocks import aligned_empty
 from dmvf.storage import files
 
-# Copies of the input leave this share of the disk for what cannot be read again.
-_FREE_DISK_SHARE = 0.1
+# Copies of the input leave the lesser of these free, for other programs and for what cannot be read again.
+_FREE_DISK_SHARE, _FREE_DISK_BYTES = 0.1, 10**10
 _ALIGNMENT = 16
 
 
@@ -38,22 +40,25 @@ class _Entry:
     url: str = ""
     header: bytes = b""
     sizes: tuple[int, ...] = ()
+    proven: dict[int, int] = field(default_factory=dict)
 
 
 class BlockStore:
     """Values by shelf, key and part. A shelf is one array or shuffle. Threads may share the store.
 
-    `room` is the memory for values, in bytes. `make_folder` is called when the first one goes to disk.
+    `room` is the memory for values, in bytes. `make_folder` is called when the first one goes to disk. State for
+    which that disk has no room goes to the folder `overflow`, if there is one.
     """
 
     def __init__(self, room: float, make_folder: Callable[[], str]) -> None:
         self.room, self.memory_bytes, self._make_folder = room, 0, make_folder
+        self.overflow = ""
         self._shelves: dict[int, dict[Hashable, dict[Any, _Entry]]] = defaultdict(dict)
         # Those in memory that state may displace, in the order of their coming.
         self._displaceable: dict[Priority, dict[_Entry, None]] = {Priority.DERIVED: {}, Priority.INPUT: {}}
         # A derived block often shares arrays with its input, and they count once.
         self._uses: Counter[tuple[int, int]] = Counter()
-        self._lock, self._file_numbers = threading.RLock(), itertools.count()
+        self._lock = threading.RLock()
 
     def put(self, shelf: int, key: Hashable, value: Any, priority: Priority, part: Any = 0) -> None:
         """The value must not change afterwards."""
@@ -79,7 +84,9 @@ class BlockStore:
             entry = self._shelves.get(shelf, {}).get(key, {}).get(part)
             if entry is None or not entry.url:
                 return entry and entry.value
-        content, starts = files.read_checked(entry.url), np.cumsum([0, *map(_aligned, entry.sizes)])
+        starts = np.cumsum([0, *map(_aligned, entry.sizes)]).tolist()
+        proven = entry.proven if entry.priority is Priority.INPUT else None
+        content = files.read_checked(entry.url, aligned_empty(starts[-1]), proven=proven)
         buffers = [content[start : start + size] for start, size in zip(starts, entry.sizes, strict=False)]
         return pickle.loads(entry.header, buffers=buffers)
 
@@ -95,6 +102,9 @@ class BlockStore:
                     for entry in parts.values():
                         self._discard(entry)
 
+    def clear(self) -> None:
+        self.keep_only((), math.inf)
+
     def drop_inputs(self) -> None:
         with self._lock:
             for parts in (parts for shelf in self._shelves.values() for parts in shelf.values()):
@@ -104,6 +114,10 @@ class BlockStore:
     @cached_property
     def _folder(self) -> str:
         return self._make_folder()
+
+    @cached_property
+    def _is_disk_memory(self) -> bool:
+        return files.file_system_type(self._folder) in ("tmpfs", "ramfs")
 
     def _admit(self, entry: _Entry) -> bool:
         """Count the entry as in memory, if there is room."""
@@ -141,15 +155,28 @@ class BlockStore:
         assert packed is not None
         if entry.priority is Priority.DERIVED:
             return False
-        with suppress(*[StorageError] * (entry.priority is Priority.INPUT)):
-            with self._lock:
-                url = f"{self._folder}/{next(self._file_numbers)}"
-            if entry.priority is Priority.STATE or _has_disk_to_spare(self._folder):
-                sizes = tuple(map(len, packed.buffers))
-                paddings = [np.zeros(_aligned(size) - size, np.uint8) for size in sizes]
-                files.write_checked(url, *itertools.chain(*zip(packed.buffers, paddings, strict=True)))
-                entry.url, entry.header, entry.sizes = url, packed.header, sizes
-        return bool(entry.url)
+        with self._lock:
+            folder = self._folder
+        if not self._has_disk_to_spare():
+            if entry.priority is Priority.INPUT:
+                return False
+            folder = self.overflow or folder
+        url, sizes = f"{folder}/{secrets.token_hex(12)}", tuple(map(len, packed.buffers))
+        paddings = [np.zeros(_aligned(size) - size, np.uint8) for size in sizes]
+        try:
+            files.write_checked(url, *itertools.chain(*zip(packed.buffers, paddings, strict=True)))
+        except StorageError:
+            if entry.priority is Priority.STATE:
+                raise
+            return False
+        entry.url, entry.header, entry.sizes = url, packed.header, sizes
+        return True
+
+    def _has_disk_to_spare(self) -> bool:
+        if not files.is_local(self._folder):
+            return True
+        disk = shutil.disk_usage(self._folder)
+        return not self._is_disk_memory and disk.free > min(_FREE_DISK_SHARE * disk.total, _FREE_DISK_BYTES)
 
     def _discard(self, entry: _Entry) -> None:
         self._uncount(entry)
@@ -168,10 +195,3 @@ def _places_of(entry: _Entry) -> set[tuple[int, int]]:
 
 def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
-
-
-def _has_disk_to_spare(folder: str) -> bool:
-    if not files.is_local(folder):
-        return True
-    disk = shutil.disk_usage(folder)
-    return disk.free > min(_FREE_DISK_SHARE * disk.total, 10 << 30)

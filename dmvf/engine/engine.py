@@ -82,7 +82,7 @@ class Engine:
     def prepare(self, matrices: Sequence[Matrix], repeated: bool = False) -> list[Matrix]:
         """Put the planned matrices where the tasks will read them. Workers keep those that are read `repeated`ly."""
         if self.plan.n_workers:
-            self._workers.place(len(self.plan.spans), self.plan.worker_room)
+            self._place_tasks()
         return [self.share(self._prepare(matrix), repeated) for matrix in matrices]
 
     def share(self, matrix: Matrix, repeated: bool) -> Matrix:
@@ -197,6 +197,13 @@ class Engine:
         workers = Workers(self._client, self.report)
         self._cleanup.callback(workers.close)
         return workers
+
+    def _place_tasks(self) -> None:
+        workers = self._workers
+        workers.place(len(self.plan.spans), self.plan.worker_room)
+        if self.plan.worker_disk_bytes and not workers.overflow:
+            self._cleanup.callback(files.remove, folder := self.scratch.new_folder())
+            workers.overflow = folder if self.attempt(partial(workers.can_write, folder, self.scratch.url)) else ""
 
     def _new_output(self, row: Spec, layout: Layout, lasting: bool) -> Rows:
         if not self.plan.n_workers:

@@ -28,6 +28,7 @@ BLOCKS_AT_ONCE, COPIES = 2, 4
 _TOPIC = "dmvf-rows"
 _lent: "weakref.WeakValueDictionary[str, Lent]" = weakref.WeakValueDictionary()
 _served: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_serving = threading.Lock()
 _awaited: dict[str, concurrent.futures.Future] = {}
 
 
@@ -121,15 +122,12 @@ def _mark(array: Any) -> Any:
     return None
 
 
-_serving = threading.Lock()
-
-
 def _serve(client: Any) -> None:
     with _serving:
         if client not in _served:
-            _served.add(client)
             pool = concurrent.futures.ThreadPoolExecutor(BLOCKS_AT_ONCE, "dmvf-lending")
             client.subscribe_topic(_TOPIC, partial(_take_request, weakref.ref(client), pool))
+            _served.add(client)
 
 
 def _take_request(reference: Callable[[], Any], pool: concurrent.futures.Executor, event: tuple[float, Any]) -> None:

@@ -11,7 +11,6 @@ import tempfile
 import threading
 import weakref
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 from dmvf.engine.allocator import reusing_despite_dask
@@ -21,7 +20,7 @@ from dmvf.errors import ClusterError, DmvfError
 
 _POLL_SECONDS = 0.2
 # By job and address, since workers may share a process.
-_stores: dict[tuple[str, str], BlockStore] = {}
+_open: dict[tuple[str, str], tuple[BlockStore, ExitStack]] = {}
 
 
 class WorkerLost(ClusterError):
@@ -37,11 +36,12 @@ class Lease:
     def __init__(self, job: str) -> None:
         worker, cleanup = this_worker(), ExitStack()
         cleanup.enter_context(reusing_despite_dask())
-        folder = tempfile.mkdtemp(prefix="dmvf-blocks-", dir=worker.local_directory)
+        folder = os.path.abspath(tempfile.mkdtemp(prefix="dmvf-blocks-", dir=worker.local_directory))
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        store = _stores[job, worker.address] = BlockStore(0, partial(os.path.abspath, folder))
+        cleanup.callback((store := BlockStore(0, lambda: folder)).clear)
+        _open[job, worker.address] = store, cleanup
         worker.handlers[job] = _handler_of(store)
-        weakref.finalize(self, _close, job, worker, store, cleanup).atexit = False
+        weakref.finalize(self, _close_soon, job, worker, store).atexit = False
 
 
 def this_worker() -> Any:
@@ -51,13 +51,19 @@ def this_worker() -> Any:
 
 
 def has_store(job: str, dask_worker: Any) -> bool:
-    return (job, dask_worker.address) in _stores
+    return (job, dask_worker.address) in _open
 
 
 def store_of(job: str, worker: Any) -> BlockStore:
     if not has_store(job, worker):
         raise WorkerLost(f"Worker {worker.address} was restarted.")
-    return _stores[job, worker.address]
+    return _open[job, worker.address][0]
+
+
+async def close_store(job: str, dask_worker: Any) -> None:
+    if has_store(job, dask_worker):
+        # Removing many files would hold up the worker's event loop.
+        await asyncio.to_thread(_detach(job, dask_worker).close)
 
 
 def call_stores(job: str, calls: dict[str, tuple[Any, ...]]) -> list[Any]:
@@ -135,9 +141,11 @@ def _serve(store: BlockStore, call: Packed) -> Packed:
         return pack(error)
 
 
-def _close(job: str, worker: Any, store: BlockStore, cleanup: ExitStack) -> None:
-    if _stores.get((job, worker.address)) is store:
-        del _stores[job, worker.address], worker.handlers[job]
-    cleanup.callback(store.keep_only, (), float("inf"))
-    # Removing many files would hold up the worker's event loop.
-    threading.Thread(target=cleanup.close, name="dmvf-cleanup", daemon=True).start()
+def _close_soon(job: str, worker: Any, store: BlockStore) -> None:
+    if has_store(job, worker) and store_of(job, worker) is store:
+        threading.Thread(target=_detach(job, worker).close, name="dmvf-cleanup", daemon=True).start()
+
+
+def _detach(job: str, worker: Any) -> ExitStack:
+    del worker.handlers[job]
+    return _open.pop((job, worker.address))[1]

@@ -7,6 +7,7 @@ import secrets
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Coroutine, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -30,7 +31,7 @@ Result = TypeVar("Result")
 MAX_LOSSES = 20
 # The same, if every worker still answers the scheduler.
 _MAX_FALSE_ALARMS = 2
-_WAIT_SECONDS, _POLL_SECONDS = 1800, 0.25
+_WAIT_SECONDS, _CLOSING_SECONDS, _POLL_SECONDS = 1800, 10, 0.25
 # More than this, summed over the tasks, goes to one worker and on from there.
 _INLINE_BYTES = 256 << 10
 
@@ -40,7 +41,8 @@ class ShippedJob(Job):
 
     def __init__(self, work: Work, sources: Sequence[Any], workers: "Workers") -> None:
         self._parts = [pack(part) for part in (work, *sources)]
-        self._job, self._room, self._shelves = workers.job, workers.room, workers.live_shelves()
+        self._job, self._shelves = workers.job, workers.live_shelves()
+        self._limits = workers.room, workers.overflow
         self._was_stopped = False
 
     def __sizeof__(self) -> int:
@@ -56,7 +58,7 @@ class ShippedJob(Job):
     def run(self, chunks: Sequence[Chunk]) -> Partial:
         try:
             store = worker.store_of(self._job, worker.this_worker())
-            store.room = self._room
+            store.room, store.overflow = self._limits
             store.keep_only(*self._shelves)
             with one_blas_thread():
                 result = super().run(chunks)
@@ -71,7 +73,8 @@ class Workers:
 
     def __init__(self, client: Any, report: Callable[[str], object]) -> None:
         self.client, self.report, self.job = client, report, f"dmvf_{secrets.token_hex(8)}"
-        self.room = 0
+        # Each worker's memory for blocks, and a shared folder for state that its own disk has no room for.
+        self.room, self.overflow = 0, ""
         self.homes: list[str] = []
         # Inputs that make their lost blocks again: each has `repair(lost)`.
         self.repairable: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -92,6 +95,13 @@ class Workers:
         return sorted(self._leases)
 
     def close(self) -> None:
+        """Empty the stores before the cluster may shut down. Where that fails, the end of the lease does it."""
+        if self._leases and self.client.status == "running":
+            closing = self.client.run(
+                worker.close_store, self.job, workers=self.addresses, on_error="ignore", asynchronous=True
+            )
+            with suppress(ClusterError, TimeoutError):
+                self.watch(asyncio.wait_for(closing, _CLOSING_SECONDS), self._leases)
         for lease in self._leases.values():
             lease.release()
         self._leases.clear()

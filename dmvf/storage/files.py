@@ -15,6 +15,7 @@ from typing import Any
 
 import crc32c
 import numpy as np
+import psutil
 
 from dmvf.errors import DamagedStoreError, DmvfError, InputError, StorageError
 from dmvf.storage import remote
@@ -51,6 +52,12 @@ def is_local(url: str) -> bool:
 
 def contains(folder: str, url: str) -> bool:
     return f"{url}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def file_system_type(path: str) -> str:
+    """Name the kind of file system that a local path is on, such as "nfs"."""
+    mounts = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
+    return mounts.get(max((point for point in mounts if contains(point, path)), key=len, default=""), "")
 
 
 def beside(url: str, suffix: str) -> str:

@@ -125,9 +125,7 @@ def _secure_each(owner: Callable[[], _Spares | None], method: Callable[[_Spares,
 def _keeps_open_files(url: str) -> bool:
     if sys.platform == "win32" or not files.is_local(url):  # On Windows, an open file would block the writer.
         return False
-    mounts = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
-    nearest = max((point for point in mounts if files.contains(point, url)), key=len, default="")
-    return not mounts.get(nearest, "").startswith(_FORGETFUL)
+    return not files.file_system_type(url).startswith(_FORGETFUL)
 
 
 def _allow_open_files(count: int) -> bool:

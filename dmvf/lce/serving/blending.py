@@ -86,7 +86,12 @@ def learn_scorer(engine: Engine, data: Views, fold_in: FoldIn, interactions: Sum
 def _regressing(rank: int, n_features: int, n_users: int, dtype: np.dtype) -> Pass:
     factor = partial(spec, dtype=dtype, padded=True)
     sums = _Sums(spec(rank, rank), factor(n_users, rank), spec(2, rank), spec(n_users, dtype=np.int64))
-    return Pass(_add_items, shares=factor(n_features, rank), sums=sums, row_temporaries=factor(2, rank))
+    return Pass(
+        _add_items,
+        shares=(factor(n_features, rank), spec(n_features, dtype=dtype)),
+        sums=sums,
+        row_temporaries=factor(2, rank),
+    )
 
 
 def _add_items(X: Sequence[Block], fold_in: FoldIn, sums: _Sums) -> None:

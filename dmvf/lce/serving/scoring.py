@@ -1,7 +1,8 @@
 """Score users for items that have only content. A score is the product of an item's vector and a user's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -43,12 +44,13 @@ class FoldIn:
             projector[rows, :rank] = np.ascontiguousarray(tile, float) @ inverse
         return cls(projector, rank, idf)
 
-    def read(self, content: Views, rows: slice) -> list[Block]:
-        """Return new items' content, checked and weighted."""
-        blocks = read_valid(content, rows, True)
-        if self.idf is None:
-            return blocks
-        return [rule.apply(b) for rule, b in zip(weightings_of(self.idf, content.widths), blocks, strict=True)]
+    @property
+    def nbytes(self) -> int:
+        return self.projector.nbytes + sum(view.nbytes for view in self.idf or ())
+
+    def source(self, content: Views) -> Callable[[slice], list[Block]]:
+        """Return a reader of new items' content, which checks and weighs it."""
+        return partial(_read_weighted, content, self.idf)
 
     def embed(self, content: Sequence[Block]) -> np.ndarray:
         """Return the embeddings, padded."""
@@ -71,7 +73,7 @@ class Scorer:
     @property
     def nbytes(self) -> int:
         postings = 0 if self.users.postings is None else self.users.postings.nbytes
-        return self.fold_in.projector.nbytes + self.users.dense.nbytes + postings
+        return self.fold_in.nbytes + self.users.dense.nbytes + postings
 
 
 @dataclass(frozen=True)
@@ -105,3 +107,10 @@ class BlendedScorer(Scorer):
         elif self.users.dense.shape[1] > self.fold_in.rank + 1:
             parts.append(unit_rows(join_dense(content)))
         return Queries(np.hstack(parts, dtype=np.float32) * scales[:, None], sparse)
+
+
+def _read_weighted(content: Views, idf: Sequence[np.ndarray] | None, rows: slice) -> list[Block]:
+    blocks = read_valid(content, rows, True)
+    if idf is None:
+        return blocks
+    return [rule.apply(block) for rule, block in zip(weightings_of(idf, content.widths), blocks, strict=True)]

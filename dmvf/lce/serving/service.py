@@ -53,9 +53,9 @@ class Service:
     def embed(self, content: Sequence[Matrix], reserved_bytes: int = 0) -> StoredRows:
         """`reserved_bytes` are left free, for what follows while the result is held."""
         row = spec(self.fold_in.rank, dtype=self.fold_in.projector.dtype)
-        embedding = Pass(embed_items, shares=self.fold_in.projector, writes=(row,))
+        embedding = Pass(embed_items, shares=self.fold_in, writes=(row,))
         views = self._prepare(content, embedding, reserved_bytes=reserved_bytes)
-        return self.engine.run(embedding, [partial(self.fold_in.read, views)], [self.fold_in], lasting=True)
+        return self.engine.run(embedding, [self.fold_in.source(views)], [self.fold_in], lasting=True)
 
     def score(self, scorer: Scorer, content: Sequence[Matrix]) -> Any:
         """Return items × users. For lazy content, each chunk is worked out when it is read."""
@@ -63,12 +63,12 @@ class Service:
         scoring = _scoring(score_items, scorer, spec(len(users), dtype=users.dtype))
         if not is_lazy(content):
             views = self._prepare(content, scoring)
-            return self.engine.run(scoring, [partial(self.fold_in.read, views)], [scorer], lasting=True)[:]
+            return self.engine.run(scoring, [self.fold_in.source(views)], [scorer], lasting=True)[:]
         height = min(max(_SCORES_PER_CHUNK // len(users), 1), len(content[0]))
         chunks = spec(2 * height, len(users), dtype=users.dtype)
         ready = self._prepare(content, replace(scoring, writes=()), driver=chunks)
         survey(self.engine, ready, non_negative=True, with_digest=False)
-        read = partial(self.fold_in.read, Views([self._lasting(matrix) for matrix in content], ready.dtype))
+        read = self.fold_in.source(Views([self._lasting(matrix) for matrix in content], ready.dtype))
         shape, height = (ready.n_rows, len(users)), min(height, self.engine.plan.block_rows)
         return lazy_rows(partial(_score_rows, scorer, read), shape, users.dtype, height)
 
@@ -80,7 +80,7 @@ class Service:
         ranking = _scoring(rank_users, scorer, spec(n, dtype=np.int64), spec(n, dtype=users.dtype))
         # Making shortlists takes a few numbers for each user.
         views = self._prepare(content, ranking, driver=spec(len(users), 6))
-        return self.engine.run(ranking, [partial(self.fold_in.read, views)], [scorer, shortlists(), n], lasting=True)
+        return self.engine.run(ranking, [self.fold_in.source(views)], [scorer, shortlists(), n], lasting=True)
 
     def best_items(
         self, scorer: Scorer, items: Sequence[Matrix], seen: Seen | None, users: np.ndarray, n: int, known: bool
@@ -92,7 +92,7 @@ class Service:
         def offering(n_users: int) -> Pass:
             return Pass(
                 offer_items,
-                shares=(self.fold_in.projector, dense[:n_users], postings, postings),
+                shares=(self.fold_in, dense[:n_users], postings, postings),
                 sums=TopK.spec(n_users, n, dense.dtype),
                 row_work=n_users * dense.shape[1],
             )
@@ -102,7 +102,7 @@ class Service:
         views = self._prepare(matrices, offering(batch), driver=held, repeated=batch < len(users))
         candidates = Views(views.matrices[: len(items)], views.dtype)
         rows = (
-            candidates if known else partial(self.fold_in.read, candidates),
+            candidates if known else self.fold_in.source(candidates),
             None if seen is None else partial(read_sparse, views.matrices[-1], np.dtype(float)),
             range(views.n_rows),
         )

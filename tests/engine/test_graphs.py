@@ -1,0 +1,122 @@
+"""The Dask graphs of the passes, and what their declarations promise."""
+
+import dask
+import numpy as np
+import pytest
+from dask.blockwise import Blockwise
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dmvf
+from dmvf.engine import graphs, workers
+from dmvf.engine.engine import Engine
+from dmvf.engine.layout import Layout
+from dmvf.engine.packing import pack
+from dmvf.engine.passes import Pass, allocate, size_of, spec
+from tests.forms import lce_case
+
+VIEWS, _ = dmvf.datasets.make_clusters(120, (6, 4), 3)
+
+
+@pytest.fixture
+def submitted(client, monkeypatch):
+    """By the name of each step, its last Dask array of totals and the tasks that were made of that."""
+    found = {}
+
+    def note(totals, *more):
+        graph, keys = graphs.tasks_of(totals, *more)
+        found[totals.name.split("-")[1]] = totals, graph
+        return graph, keys
+
+    monkeypatch.setattr(workers, "tasks_of", note)
+    monkeypatch.setattr(workers, "DRIVER_TOTALS", 1)
+    with dask.config.set({"dmvf.block-rows": 20}):
+        yield found
+
+
+def inputs_of(totals):
+    """Check that the step maps over the blocks of its inputs, and return how many there are."""
+    layers, step = totals.dask.layers, totals.dask.layers[totals.name]
+    inputs = sorted(totals.dask.dependencies[totals.name])
+    assert all(isinstance(layers[name], Blockwise) for name in [totals.name, *inputs])
+    assert [name for name, index in step.indices if index == step.output_indices] == inputs
+    for task, (key, node) in enumerate(sorted(step.items())):
+        assert (key, node.dependencies) == ((totals.name, task), {(name, task) for name in inputs})
+    return len(inputs)
+
+
+def test_the_indicator_search_maps_over_blocks_of_samples(submitted):
+    dmvf.DeepMVC(3, max_iter=2).fit(VIEWS)
+    totals, graph = submitted["search_indicator"]
+    assert totals.chunks == ((60, 60),)
+    assert inputs_of(totals) == 4  # the views, the labels, the sample weights and the bounds
+    (total,) = (node for key, node in graph.items() if key[0].startswith("dmvf-sum"))
+    assert total.dependencies == {(totals.name, 0), (totals.name, 1)}
+    assert len(graph) == 3
+
+
+def test_lces_products_are_blockwise(submitted):
+    dmvf.LCE(3, max_iter=2).fit(*lce_case(120))
+    found = {name: inputs_of(submitted[name][0]) for name in ("update_items", "send_along_edges", "add_graph_penalty")}
+    assert found == {"update_items": 4, "send_along_edges": 2, "add_graph_penalty": 3}
+
+
+def test_the_edges_carry_blocks_and_their_products():
+    def add_gram(block, gram):
+        gram += block.T @ block
+
+    values, layout = np.random.default_rng(0).random((50, 3)), Layout((slice(0, 30), slice(30, 50)), 10)
+    job = graphs.Job(graphs.Work(Pass(add_gram, sums=spec(3, 3)), layout, (), ()), [values])
+    totals = graphs.map_step(job, "gram", 1, (30, 20))
+    (samples,) = totals.dask.dependencies[totals.name]
+    for task, span in enumerate(layout.spans):
+        chunk, share = dask.get(dict(totals.dask), [(samples, task), (totals.name, task)])
+        assert_array_equal(np.concatenate(list(chunk.blocks(layout))), values[span])
+        assert_allclose(share.total, values[span].T @ values[span])
+
+
+def test_a_long_task_on_a_cluster_adds_up_short_sums(monkeypatch):
+    def count(rows, total):
+        total += len(rows)
+
+    monkeypatch.setattr(graphs, "MAX_SUMMED_ROWS", 1024)
+    # Past 2048, float16 cannot count on by one.
+    work = graphs.Work(Pass(count, sums=spec(dtype="f2")), Layout((slice(0, 4096),), 1, ("a worker",)), (), ())
+    job = graphs.Job(work, [range(4096)])
+    assert job.run([graphs.Chunk(job, 0, 0)]).total == 4096
+
+
+def fit_and_use_lce(content, interactions):
+    model = dmvf.LCE(20, max_iter=2).fit(content, interactions)
+    model.transform(content), model.predict(content), model.recommend_users(content)
+    model.recommend_items(exclude=interactions), model.similar_items([1, 2])
+
+
+def fit_and_use_deepmvc(content, interactions):
+    for init in ("auto", "kmeans", "layerwise"):
+        model = dmvf.DeepMVC(12, init=init, hidden_layer_sizes=[30], max_iter=2).fit(
+            [content, interactions.toarray() + 1]
+        )
+    model.transform([content, interactions.toarray()])
+
+
+@pytest.mark.parametrize("job", [fit_and_use_lce, fit_and_use_deepmvc])
+def test_no_pass_takes_more_than_the_plan_was_told(job, monkeypatch):
+    make_plan, run_over, seen = Engine.make_plan, Engine.run_over, set()
+
+    def noting(engine, matrices, dtype, needs):
+        engine.needs = needs
+        return make_plan(engine, matrices, dtype, needs)
+
+    def checking(engine, layout, declared, rows, shared=(), **more):
+        seen.add(name := dask.utils.funcname(declared.step))
+        needs, slack = engine.needs, 16_000  # for the pickles' own bytes
+        assert pack(allocate(declared.sums)).nbytes <= needs.task_bytes + slack, name
+        assert size_of(declared.writes) <= needs.sample_bytes, name
+        if name != "_compare_block":  # It is handed the views themselves, which the plan has counted.
+            assert pack(shared).nbytes <= needs.shared_bytes + slack, name
+        return run_over(engine, layout, declared, rows, shared, **more)
+
+    monkeypatch.setattr(Engine, "make_plan", noting)
+    monkeypatch.setattr(Engine, "run_over", checking)
+    job(*dmvf.datasets.make_items(300, 3000, 1000))
+    assert len(seen) >= 9
