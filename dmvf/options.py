@@ -128,6 +128,7 @@ SPLIT_SIZES = (
     Option("validation_size", float, "the share of the items to tune on", 0.1),
 )
 SPLIT_SEED = Option("split_seed", int, "for a random split", 0, placeholder="N")
+SPLITTING = (*SPLIT_SIZES, SPLIT_SEED)
 SCORED_LENGTH = Option("n", int, "the length of each user's list", 50)
 NO_RIDGE = Option("no_ridge", bool, "leave out ridge regression, the slowest baseline")
 

@@ -1,7 +1,7 @@
 """Plain functions from files to results, which both the commands and job files call.
 
 Paths are text, and may be URLs. Each function first refuses to write over or around what it reads, and
-returns what its command prints with `--json`.
+returns what its command prints with `--json`; `plan` returns a plan, whose `to_dict` is that.
 """
 
 from dmvf.workflows.applying import predict, transform

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import scipy.sparse
 
 import dmvf
+from dmvf.base.parameters import require_choice
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 from dmvf.storage.scratch import Scratch
@@ -78,6 +79,7 @@ def _require_lce(model: Any, path: str) -> None:
 
 
 def _require_arguments_of(what: str, **arguments: Any) -> None:
+    require_choice("what", what, list(_KINDS))
     allowed, given = _KINDS[what], {name for name, value in arguments.items() if value}
     if stray := given - allowed:
         fitting = next(kind for kind, names in _KINDS.items() if min(stray) in names)

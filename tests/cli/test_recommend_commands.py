@@ -115,6 +115,15 @@ def test_bad_requests_write_nothing(run, folder, arguments, message):
     assert not (folder / "bad.csv").exists()
 
 
+def test_the_workflow_writes_what_the_command_does(table):
+    expected = table("recommend", "model", "--content", "new.csv")
+    found = dmvf.workflows.recommend("model", "out.parquet", content=["new.csv"], overwrite=True)
+    assert found == {"output": "out.parquet", "n_rows": 100}
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), expected)
+    with pytest.raises(dmvf.errors.InputError, match="what is 'films'"):
+        dmvf.workflows.recommend("model", "bad.csv", what="films")
+
+
 @pytest.mark.parametrize("unmatched", ["error", "drop", "keep"])
 @pytest.mark.parametrize("column", ["user", "item"])
 def test_a_log_that_matches_no_user_or_no_item_is_refused(run, folder, column, unmatched):

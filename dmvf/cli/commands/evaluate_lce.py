@@ -44,7 +44,7 @@ def _add_hold_out(parser: argparse.ArgumentParser) -> None:
 
 
 def _hold_out(arguments: argparse.Namespace) -> "dmvf.workflows.HoldOut":
-    numbers = given(arguments, [*options.SPLIT_SIZES, options.SPLIT_SEED])
+    numbers = given(arguments, options.SPLITTING)
     return dmvf.workflows.HoldOut(**numbers, times=arguments.times, split=arguments.split)
 
 

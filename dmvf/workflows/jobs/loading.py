@@ -3,6 +3,7 @@
 import os
 
 import dmvf
+from dmvf import options
 from dmvf.readers import check_files
 from dmvf.workflows.computing import Computing
 from dmvf.workflows.evaluating import HoldOut
@@ -10,7 +11,7 @@ from dmvf.workflows.jobs.document import Document
 from dmvf.workflows.jobs.job import Job
 from dmvf.workflows.jobs.schema import validate
 
-_SPLITTING = ("test_size", "validation_size", "split_seed")
+_SPLITTING = [option.name for option in options.SPLITTING]
 
 
 def load_job(path: str, data: str | None, output: str | None) -> Job:

@@ -138,7 +138,6 @@ Source: Any = Annotated[_section(*options.READING, path=(Existing[DataPath], ...
 Sources: Any = Annotated[list[Source], Field(min_length=1), BeforeValidator(_as_list)]
 OneSource: Any = Annotated[list[Source], Field(min_length=1, max_length=1), BeforeValidator(_as_list)]
 
-_SPLITTING = (*options.SPLIT_SIZES, options.SPLIT_SEED)
 _FORMAT = Option("format", str, "the kind of table to export", choices=("csv", "parquet"))
 
 Report: Any = _section(options.TITLE)
@@ -148,7 +147,10 @@ Resources: Any = _section(
 
 
 class JobFile(Section):
-    """What a job of any method holds. A section that is `false` becomes None."""
+    """What a job of any method holds. A section that is `false` becomes None.
+
+    Each method's schema replaces the sections that are `Any` here.
+    """
 
     method: Annotated[str, AfterValidator(partial(_require_choice, ("lce", "deepmvc")))]
     output: JobPath
@@ -185,9 +187,9 @@ _SCHEMAS = {
             times=(OneSource, None),
             new=(Sources, None),
         ),
-        hold_out=_section(*_SPLITTING),
+        hold_out=_section(*options.SPLITTING),
         fit=_section(*options.LCE),
-        evaluate=_section(*_SPLITTING, options.SCORED_LENGTH, options.NO_RIDGE),
+        evaluate=_section(*options.SPLITTING, options.SCORED_LENGTH, options.NO_RIDGE),
         export=_section(*options.RECOMMENDING, _FORMAT),
     ),
     "deepmvc": _job_file(
