@@ -32,16 +32,16 @@ def find_least(
     """
     n_lanes, n_close = CACHE_LINE // scores.itemsize, 0
     chosen, found = np.empty(n_lanes, np.int64), np.empty((3, n_lanes), scores.dtype)
-    zero = zeros(found, 1)
+    zero, whole = zeros(found, 1), n_clusters - n_clusters % 4
     for first in range(0, len(rows), n_lanes):
         for lane in range(n_lanes):
             chosen[lane] = min(first + lane, len(rows) - 1)
         leaders = _no_leaders(zero)
-        for c in range(0, n_clusters, 4):
-            columns = load_columns(scores, chosen, c, zero)
-            for k in range(4):
-                if c + k < n_clusters:
-                    leaders = _rank(leaders, columns[k])
+        for c in range(0, whole, 4):
+            s0, s1, s2, s3 = load_columns(scores, chosen, c, zero)
+            leaders = _rank(_rank(_rank(_rank(leaders, s0), s1), s2), s3)
+        for k in range(n_clusters - whole):
+            leaders = _rank(leaders, load_columns(scores, chosen, whole, zero)[k])
         n_close += _write_leaders(leaders, found, tolerance, rows, first, labels, gaps)
     return n_close
 
