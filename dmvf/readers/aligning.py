@@ -10,7 +10,7 @@ import numpy as np
 
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import to_dense
-from dmvf.readers.identifiers import first_repeat, stage_ids, store_column, typed
+from dmvf.readers.identifiers import first_repeat, number_ids, stage_ids, store_column, typed
 from dmvf.readers.moving import find_moves, move_rows, moved
 from dmvf.readers.views import Entries, View
 from dmvf.readers.workspace import Workspace
@@ -211,7 +211,7 @@ def _choose_samples(work: Workspace, staged: Sequence[str], whole: Sequence[int]
         )
         chosen = work.table(f"SELECT id, min(n) AS n FROM ({listed}) GROUP BY id")
         order = "n" if whole else typed(work, chosen, "id")
-    return work.table(f"SELECT id, row_number() OVER (ORDER BY {order}) - 1 AS n FROM {chosen}")
+    return number_ids(work, chosen, order)
 
 
 def _count_absent(work: Workspace, ids: str, among: str) -> str | None:

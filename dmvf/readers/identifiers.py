@@ -49,6 +49,8 @@ def _as_double(column: str) -> str:
 
 def typed(work: Workspace, relation: str, column: str) -> str:
     """Return the expression for a column's IDs in their final type."""
+    if work.first(f"SELECT typeof({column}) FROM {relation}") == ("BIGINT",):
+        return column
     is_other = f"TRY_CAST({column} AS BIGINT)::VARCHAR IS DISTINCT FROM {column}::VARCHAR"
     return column if work.first(f"SELECT 1 FROM {relation} WHERE {is_other}") else f"{column}::BIGINT"
 
@@ -60,6 +62,11 @@ def as_integers(ids: pa.ChunkedArray) -> pa.ChunkedArray | None:
     except pa.ArrowInvalid:
         return None
     return integers if integers.cast(ids.type).equals(ids) else None
+
+
+def number_ids(work: Workspace, relation: str, order: str) -> str:
+    """Return the relation of each `id` and its place `n`, from 0, in the order of an expression."""
+    return work.table(f"SELECT id, row_number() OVER (ORDER BY {order}) - 1 AS n FROM {relation}")
 
 
 def store_column(work: Workspace, relation: str, column: str) -> Ids:

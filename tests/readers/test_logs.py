@@ -8,7 +8,7 @@ import pytest
 
 import dmvf
 from dmvf.errors import BudgetError, InputError
-from dmvf.kernels.values.numbering import Numbering
+from dmvf.kernels.values.lookup import IntegerLookup
 from dmvf.readers import open_files, sorting, workspace
 from dmvf.readers.tables import delimited
 
@@ -64,7 +64,7 @@ def test_uneven_entries_are_sorted_in_small_blocks(monkeypatch, shape):
 
 @pytest.mark.parametrize("fits", [True, False])
 def test_integer_ids_of_any_size(tmp_path, monkeypatch, fits):
-    monkeypatch.setattr(Numbering, "nbytes", 0 if fits else 10**15)
+    monkeypatch.setattr(IntegerLookup, "nbytes", 0 if fits else 10**15)
     random = np.random.default_rng(0)
     ids = np.array([0, -1, 2**63 - 1, -(2**63), *(np.arange(1, 90) << 40)])
     log = pd.DataFrame({"item": random.choice(ids, 500), "user": random.choice(ids, 500)})

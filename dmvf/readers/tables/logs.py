@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from dmvf.engine.threads import run_here
 from dmvf.errors import InputError
-from dmvf.kernels.values.numbering import Numbering
-from dmvf.readers.identifiers import as_integers, respelled, store_column, typed
+from dmvf.kernels.values.lookup import IntegerLookup
+from dmvf.readers.identifiers import as_integers, number_ids, respelled, store_column, typed
 from dmvf.readers.sorting import Part
 from dmvf.readers.tables.roles import LogRoles, note_reading
 from dmvf.readers.tables.table import Table
@@ -26,56 +26,45 @@ def read_log(work: Workspace, table: Table, roles: LogRoles) -> View:
     """Rows and columns are in the order of their IDs, so the order of the log does not matter."""
     log = _in_place(work, table, roles) or _cleaned(work, table, roles)
     value = "1::INTEGER" if roles.value is None or table.reading.count else "value"
-    if ids := _few_integer_ids(work, log):
-        numbered = [work.stage([pa.table({"id": axis, "n": np.arange(len(axis), dtype=np.int32)})]) for axis in ids]
-        row_ids, column_ids = map(work.store_ids, ids)
-        parts = partial(_look_up, work, f"SELECT r, c, {value} FROM {log}", row_ids, column_ids)
-    else:
-        numbered, parts = _number_any_ids(work, log), None
-        row_ids, column_ids = (store_column(work, relation, "id") for relation in numbered)
+    integers = _distinct_integers(work, log)
+    distinct = integers or [work.table(f"SELECT DISTINCT {axis} AS id FROM {log}") for axis in "rc"]
+    rows, columns = (number_ids(work, relation, typed(work, relation, "id")) for relation in distinct)
+    row_ids, column_ids = store_column(work, rows, "id"), store_column(work, columns, "id")
     query = (
-        f"SELECT a.n AS i, b.n AS j, {value} AS value FROM {log} "
-        f"JOIN {numbered[0]} a ON r = a.id JOIN {numbered[1]} b ON c = b.id"
+        f"SELECT a.n::INTEGER AS i, b.n::INTEGER AS j, {value} AS value FROM {log} "
+        f"JOIN {rows} a ON r = a.id JOIN {columns} b ON c = b.id"
     )
+    parts = partial(_looked_up, work, f"SELECT r, c, {value} FROM {log}", row_ids, column_ids) if integers else None
     entries = Entries(query, (len(row_ids), len(column_ids)), parts)
     return View(table.url, entries, row_ids, column_ids, is_log=True, reading=note_reading(table, roles))
 
 
-def _number_any_ids(work: Workspace, log: str) -> list[str]:
-    """Return, for rows and for columns, the relation of each ID and its place `n`."""
-    ids, numbered = work.table(f"SELECT r, c FROM {log} GROUP BY GROUPING SETS ((r), (c))"), []
-    for axis in "rc":
-        distinct = f"(SELECT {axis} AS id FROM {ids} WHERE {axis} IS NOT NULL)"
-        place = f"(row_number() OVER (ORDER BY {typed(work, distinct, 'id')}) - 1)::INTEGER"
-        numbered.append(work.table(f"SELECT id, {place} AS n FROM {distinct}"))
-    return numbered
+def _distinct_integers(work: Workspace, log: str) -> list[str] | None:
+    """Return the relations of the rows' and the columns' distinct IDs, if those are integers that fit in memory.
 
-
-def _few_integer_ids(work: Workspace, log: str) -> list[np.ndarray] | None:
-    """Return the rows' and the columns' IDs in order, if they are integers that fit in memory.
-
-    Those are found and looked up several times as fast as DuckDB groups and joins them.
+    A hash table finds them, and later their places, several times as fast as DuckDB's DISTINCT and JOIN.
     """
     if work.first(f"SELECT typeof(r), typeof(c) FROM {log}") != ("BIGINT", "BIGINT"):
         return None
-    numberings = Numbering(), Numbering()
+    lookups = IntegerLookup(), IntegerLookup()
     for batch in work.stream(f"SELECT r, c FROM {log}"):
-        _number_both(work, numberings, batch)
+        _indices_of(work, lookups, batch)
         # The next batch may double a table, beside the old one.
-        if 4 * sum(numbering.nbytes for numbering in numberings) > work.spare_bytes:
+        if 4 * sum(lookup.nbytes for lookup in lookups) > work.spare_bytes:
             return None
-    return [np.sort(numbering.keys()) for numbering in numberings]
+    return [work.stage([pa.table({"id": lookup.keys()})]) for lookup in lookups]
 
 
-def _look_up(work: Workspace, query: str, row_ids: Ids, column_ids: Ids) -> Iterator[Part]:
-    numberings = Numbering(), Numbering()
-    _number_both(work, numberings, [row_ids[:], column_ids[:]])
+def _looked_up(work: Workspace, query: str, row_ids: Ids, column_ids: Ids) -> Iterator[Part]:
+    lookups = IntegerLookup(), IntegerLookup()
+    _indices_of(work, lookups, [row_ids[:], column_ids[:]])
     for *ids, values in work.stream(query):
-        yield [*_number_both(work, numberings, ids), values]
+        yield [*_indices_of(work, lookups, ids), values]
 
 
-def _number_both(work: Workspace, numberings: Sequence[Numbering], ids: Sequence[np.ndarray]) -> list[np.ndarray]:
-    return run_here([partial(one.number, keys) for one, keys in zip(numberings, ids, strict=True)], work.n_threads)
+def _indices_of(work: Workspace, lookups: Sequence[IntegerLookup], ids: Sequence[np.ndarray]) -> list[np.ndarray]:
+    jobs = [partial(lookup.indices_of, keys) for lookup, keys in zip(lookups, ids, strict=True)]
+    return run_here(jobs, work.n_threads)
 
 
 def _in_place(work: Workspace, table: Table, roles: LogRoles) -> str | None:

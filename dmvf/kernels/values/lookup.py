@@ -1,4 +1,4 @@
-"""Number 64-bit integers in the order in which they first occur, with a hash table."""
+"""A hash table of 64-bit integers, which gives each the index of its arrival."""
 
 import numpy as np
 
@@ -10,9 +10,9 @@ _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 _AHEAD = 24
 
 
-class Numbering:
+class IntegerLookup:
     def __init__(self) -> None:
-        # Each slot holds a key and its number from 1, or zeros.
+        # Each slot holds a key and its index from 1, or zeros.
         self._slots, self._count = np.zeros((2, 2), np.int64), 0
 
     @property
@@ -20,22 +20,24 @@ class Numbering:
         return self._slots.nbytes
 
     def keys(self) -> np.ndarray:
-        """Return the keys so far, in the order of their numbers."""
+        """Return the distinct keys so far, in the order of their indices."""
         used = self._slots[self._slots[:, 1] > 0]
         keys = np.empty(self._count, np.int64)
         keys[used[:, 1] - 1] = used[:, 0]
         return keys
 
-    def number(self, keys: np.ndarray) -> np.ndarray:
-        """Return each key's number, from 0. A new key gets the next."""
+    def indices_of(self, keys: np.ndarray) -> np.ndarray:
+        """Return each key's index. A new key gets the next."""
+        keys = np.ascontiguousarray(keys, np.int64).view()
+        keys.flags.writeable = False  # As Arrow's are, so that Numba compiles one version.
         # At least a third of the slots stay free, even if every key is new.
         if (needed := 3 * (self._count + len(keys)) // 2 + 1) > len(self._slots):
             known = self.keys()
             self._slots, self._count = np.zeros((1 << needed.bit_length(), 2), np.int64), 0
-            self.number(known)
-        numbers, shift = np.empty(len(keys), np.int32), np.uint64(65 - len(self._slots).bit_length())
-        self._count = _number(np.require(keys, np.int64, ["C", "W"]), self._slots, shift, self._count, numbers)
-        return numbers
+            self.indices_of(known)
+        indices, shift = np.empty(len(keys), np.int32), np.uint64(65 - len(self._slots).bit_length())
+        self._count = _find_or_add(keys, self._slots, shift, self._count, indices)
+        return indices
 
 
 @inlined
@@ -45,7 +47,7 @@ def _home(key: int, shift: np.uint64) -> np.int64:
 
 
 @kernel
-def _number(keys: np.ndarray, slots: np.ndarray, shift: np.uint64, count: int, numbers: np.ndarray) -> int:
+def _find_or_add(keys: np.ndarray, slots: np.ndarray, shift: np.uint64, count: int, indices: np.ndarray) -> int:
     for place in range(len(keys)):
         prefetch(slots, _home(keys[min(place + _AHEAD, len(keys) - 1)], shift), 0, 1)
         slot = _home(keys[place], shift)
@@ -54,5 +56,5 @@ def _number(keys: np.ndarray, slots: np.ndarray, shift: np.uint64, count: int, n
         if not slots[slot, 1]:
             count += 1
             slots[slot, 0], slots[slot, 1] = keys[place], count
-        numbers[place] = slots[slot, 1] - 1
+        indices[place] = slots[slot, 1] - 1
     return count
