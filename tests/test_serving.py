@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import resource
 import shutil
 import subprocess
 import threading
@@ -80,6 +81,21 @@ def test_a_read_only_folder_and_no_descriptor_left_open(fits, small_disk, tmp_pa
     del served
     gc.collect()
     assert free < shutil.disk_usage(small_disk).free == shutil.disk_usage(small_disk).total
+
+
+@pytest.mark.parametrize("soft", [512, 1030])
+def test_chunks_are_held_open_above_a_low_limit(fits, soft, tmp_path):
+    fits["lce", 0].save(tmp_path / "model")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, limits[1]))
+    try:
+        served = dmvf.load(tmp_path / "model")
+        held = [file.fd for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == soft <= min(held)
+        shutil.rmtree(tmp_path / "model")
+        assert_equal(answers(served), answers(fits["lce", 0]))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_workers_get_the_old_values_too(fits, request, tmp_path):

@@ -14,6 +14,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import dask
@@ -28,8 +29,6 @@ from dmvf.storage.scratch import Scratch
 
 # More than this is opened or copied in the background, so that loading stays quick.
 _OPENED_AT_ONCE, _COPIED_AT_ONCE = 8192, 32 << 20
-# `select` takes no higher descriptor, so the lower ones are left to the program.
-_FIRST_DESCRIPTOR = 1024
 # Here a file that another host removes is gone, even for those who have it open.
 _FORGETFUL = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs")
 
@@ -57,7 +56,7 @@ class _Spares:
         weakref.finalize(self, self._open_files.close).atexit = False
 
     def secure(self, url: str, chunks: list[str], n_bytes: int) -> None:
-        if _keeps_open_files(url) and _allow_open_files(len(chunks)):
+        if _keeps_open_files(url) and self._find_descriptors(len(chunks)):
             method, is_quick = _Spares._hold_open, len(chunks) <= _OPENED_AT_ONCE
         elif n_bytes <= _COPIED_AT_ONCE:
             method, is_quick = _Spares._copy_to_memory, True
@@ -82,11 +81,15 @@ class _Spares:
         with mmap.mmap(descriptor, length, access=mmap.ACCESS_READ, offset=offset) as mapped:
             return mapped[:]
 
-    def _hold_open(self, url: str) -> None:
-        import fcntl
+    def _find_descriptors(self, count: int) -> bool:
+        from dmvf.storage.descriptors import open_among, spare_descriptors
 
-        with open(url, "rb", buffering=0) as file:
-            descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _FIRST_DESCRIPTOR)
+        if (spare := spare_descriptors(count)) is not None:
+            self._open = partial(open_among, descriptors=spare)
+        return spare is not None
+
+    def _hold_open(self, url: str) -> None:
+        descriptor = self._open(url)
         self._open_files.callback(os.close, descriptor)
         self._places[url] = descriptor, 0, os.fstat(descriptor).st_size
 
@@ -126,19 +129,6 @@ def _keeps_open_files(url: str) -> bool:
     if sys.platform == "win32" or not files.is_local(url):  # On Windows, an open file would block the writer.
         return False
     return not files.file_system_type(url).startswith(_FORGETFUL)
-
-
-def _allow_open_files(count: int) -> bool:
-    """Raise this process's own limit if need be, so that the program keeps its usual room."""
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = _FIRST_DESCRIPTOR + psutil.Process().num_fds() + count
-    with suppress(ValueError, OSError):
-        if 0 <= soft < needed:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
-        return True
-    return False
 
 
 class _KeptArray(ChunkedArray):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 
 import anndata
 import dask.array
@@ -138,6 +139,7 @@ def test_older_layouts_are_read_as_anndata_reads_them(tmp_path, version):
             file["obs"].attrs["column-order"] = ["kind"]
             file["obs/kind"].attrs["categories"] = file["obs/__categories/kind"].ref
     theirs = anndata.read_h5ad(path)
+    warnings.filterwarnings("error", ".*without encoding metadata")
     main, raw, pca = dmvf.convert(path, tmp_path / "out.zarr", views=["X", "raw/X", "obsm/pca"], labels="kind")
     for ours, values in (main, theirs.X.toarray()), (raw, theirs.raw.X.toarray()), (pca, theirs.obsm["pca"]):
         assert_array_equal(ours, values)

@@ -47,6 +47,12 @@ def test_scipy_npz(tmp_path, layout, array):
     assert_reads(tmp_path / "a.npz", array, True)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_matrix_market_with_only_comments_below_its_size(write):
+    path = write("a.mtx", "%%MatrixMarket matrix coordinate real general\n2 3 0\n% nothing\n  \n")
+    assert_reads(path, np.zeros((2, 3)), True)
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, sparse.coo_array])
 @pytest.mark.parametrize(
     ("array", "symmetry"),

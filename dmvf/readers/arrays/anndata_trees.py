@@ -3,7 +3,6 @@
 anndata decodes the elements one by one. Its readers of whole files would load `uns`, `layers` and `obsm`.
 """
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -52,14 +51,12 @@ def read_object(work: Workspace, data: Any, reading: Reading) -> tuple[list[View
 
 def read_annotated(work: Workspace, source: str, root: Any, reading: Reading) -> tuple[list[View], np.ndarray | None]:
     """`root` is an object or a group. The paths in `reading.views` may also lead to AnnData deeper in it."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*without encoding metadata")
-        tree, flip = _Tree(work, source, root), reading.samples == "columns"
-        places = [place for path in reading.views or [""] for place in tree.find(path)]
-        if not places:
-            raise InputError(f"{source} has no modalities. Save it with at least one.")
-        views = [tree.view(place, flip) for place in places]
-        labels = tree.labels(reading.labels, places[0], views[0], flip) if reading.labels else None
+    tree, flip = _Tree(work, source, root), reading.samples == "columns"
+    places = [place for path in reading.views or [""] for place in tree.find(path)]
+    if not places:
+        raise InputError(f"{source} has no modalities. Save it with at least one.")
+    views = [tree.view(place, flip) for place in places]
+    labels = tree.labels(reading.labels, places[0], views[0], flip) if reading.labels else None
     return _without_default_names(views), labels
 
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -127,9 +126,9 @@ def _parse(lines: list[str], first: int, fields: Any, url: str) -> np.ndarray:
 
 
 def _load(lines: list[str], fields: Any) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):  # The lines may all be comments.
-        warnings.simplefilter("error", DeprecationWarning)  # Older versions of NumPy would cut off a fraction.
-        return np.loadtxt(lines, fields, comments="%", ndmin=1)
+    if not any(_numbered(lines, 0)):  # NumPy would warn.
+        return np.zeros(0, fields)
+    return np.loadtxt(lines, fields, comments="%", ndmin=1)
 
 
 def _parse_as_floats(lines: list[str], fields: Any) -> np.ndarray:

@@ -81,6 +81,8 @@ class Node:
         from anndata.io import read_elem
 
         self._require_readable()
+        if self.is_array and self.attribute("encoding-type") is None:  # anndata would warn of an old file.
+            return as_text(np.asarray(self.raw[()]))
         return read_elem(self.raw)
 
     def _require_readable(self) -> None:
@@ -95,12 +97,15 @@ class Node:
         if self.is_array:
             view = View(self.name, DenseMatrix(self.name, self.array()))
             return view.transposed(work) if flip else view
-        layout = self.attribute("h5sparse_format") or self.attribute("encoding-type")
-        if not self.is_sparse or layout not in ("csr", "csc", "csr_matrix", "csc_matrix"):
-            raise InputError(f"{self.name} is no matrix in a known layout. Name another with views= (--variables).")
         from anndata.io import sparse_dataset
 
-        stored = sparse_dataset(self.raw)
+        try:
+            stored = sparse_dataset(self.raw)
+        except (KeyError, ValueError):
+            raise InputError(
+                f"{self.name} is no matrix in a known layout. Name another with views= (--variables)."
+            ) from None
+        # Its own slices hold all the offsets, and hand on indices that lie outside the matrix.
         return self.sparse_view(work, stored.shape, stored.format == "csc", flip)
 
     def sparse_view(self, work: Workspace, shape: Any, by_columns: bool, flip: bool) -> View:
