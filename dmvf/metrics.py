@@ -17,8 +17,8 @@ from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 from dmvf.kernels.search.ranking import count_ahead
 from dmvf.storage.frames import in_order_of, require_same_axes, rows_of
+from dmvf.storage.looks import MAX_DISTINCT_LABELS
 
-MAX_DISTINCT_LABELS = 100_000
 MAX_TABLE_CELLS = 16_000_000  # classes × clusters; 128 MB of counts
 _SLICE_VALUES = 2**20
 # With more relevant users for each item, sorting all users is quicker than counting those ahead of each.

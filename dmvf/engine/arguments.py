@@ -1,6 +1,5 @@
 """Name, check and describe the matrices that a user passes."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from dmvf.errors import InputError
 from dmvf.storage.annotated import is_mudata, modalities_of, require_same_cells
 from dmvf.storage.matrices import Matrix
+from dmvf.storage.opening import lists_matrices
 
 
 def name_views(views: Any, noun: str) -> dict[str, Any]:
@@ -48,17 +48,7 @@ def is_several(views: Any) -> bool:
     """Tell a collection of matrices from one matrix written as a list of rows."""
     if not isinstance(views, list | tuple):
         return is_named(views) or is_mudata(views)
-    if not views or isinstance(views[0], str | os.PathLike):
-        return True
-    first = views[0]
-    if isinstance(first, list | tuple):
-        return (
-            bool(first)
-            and hasattr(first[0], "__len__")
-            and not isinstance(first[0], str)
-            and getattr(first[0], "ndim", 1) > 0
-        )
-    return not np.isscalar(first) and len(getattr(first, "shape", (0, 0))) != 1
+    return not views or lists_matrices(views)
 
 
 def require_same_rows(shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -21,12 +21,9 @@ from dmvf.readers.tables.table import Table
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.identifying import find_id_columns, indexes_of
 from dmvf.storage.ids import Ids, id_blocks
-from dmvf.storage.looks import MISSING, holds_whole_numbers, looks_like_number
+from dmvf.storage.looks import MAX_DISTINCT_LABELS, MISSING, holds_whole_numbers, looks_like_number
 from dmvf.storage.pairing import are_row_numbers, only_count, same_ids
 from dmvf.storage.spelling import as_ids
-
-# More are almost always IDs.
-_MAX_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -143,8 +140,10 @@ def _numbered(blocks: Iterable[pa.Array], names: dict[str, int], url: str) -> It
     for block in blocks:
         encoded = pc.dictionary_encode(pc.replace_substring_regex(block.fill_null(""), r"^(-?\d+)\.0$", r"\1"))
         places = np.array([names.setdefault(name, len(names)) for name in encoded.dictionary.to_pylist()], np.int64)
-        if len(names) > _MAX_CLASSES:
-            raise InputError(f"{url} has over {_MAX_CLASSES:,} different labels. Name another column (--label-name).")
+        if len(names) > MAX_DISTINCT_LABELS:
+            raise InputError(
+                f"{url} has over {MAX_DISTINCT_LABELS:,} different labels. Name another column (--label-name)."
+            )
         yield places[encoded.indices.to_numpy()]
 
 

@@ -24,6 +24,11 @@ def is_annotated(value: Any) -> bool:
     return is_anndata(value) or is_mudata(value)
 
 
+def is_backed_sparse(value: Any) -> bool:
+    """Tell a sparse matrix that anndata has left in its file."""
+    return any(is_instance(value, "anndata.abc", kind) for kind in ("CSRDataset", "CSCDataset"))
+
+
 def are_default_names(ids: Ids) -> bool:
     """AnnData numbers the rows and columns that nobody named: "0", "1", …"""
     names = itertools.chain.from_iterable(id_blocks(ids))

@@ -18,12 +18,13 @@ from numpy.typing import DTypeLike
 from dmvf.errors import DmvfError
 from dmvf.storage import files, metadata
 from dmvf.storage.scratch import is_scratch
+from dmvf.storage.sliced import SlicedArray
 
 CHUNK_BYTES = 2 << 20
 _AHEAD_CHUNKS = 16
 
 
-class ChunkedArray:
+class ChunkedArray(SlicedArray):
     """An array in storage that is read and written by slices of rows, like a NumPy array."""
 
     def __init__(
@@ -47,17 +48,6 @@ class ChunkedArray:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ChunkedArray, (self.url, self.shape, self.dtype, self.chunk_rows, self._checksums)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def chunk_bytes(self) -> int:

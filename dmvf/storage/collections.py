@@ -36,8 +36,10 @@ def as_dask_array(source: Any, name: str) -> Any:
 
 def strips_of(array: Any) -> list[Any]:
     """Split the columns, between chunks, so that a band of each strip's rows is about one batch."""
+    from dask.array.utils import meta_from_array
+
     chunk_bytes = max(array.chunks[0]) * max(array.chunks[1]) * array.dtype.itemsize
-    if scipy.sparse.issparse(array._meta):  # Their size is unknown, and usually far less.
+    if scipy.sparse.issparse(meta_from_array(array)):  # Their size is unknown, and usually far less.
         return [array]
     step = max(BATCH_BYTES // max(chunk_bytes, 1), 1)
     return [array.blocks[:, first : first + step] for first in range(0, array.numblocks[1], step)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from dmvf.errors import DamagedStoreError, InputError, MissingPathError
 from dmvf.storage import files, metadata
+from dmvf.storage.sliced import SlicedArray
 
 # Zarr decodes many chunks at once, so ask it for no more than this, or one chunk.
 _REQUEST_BYTES, _REQUEST_CHUNKS = 8 << 20, 256
@@ -49,7 +50,7 @@ def foreign_array(node: Any, name: str, url: str | None = None) -> "ForeignArray
     return ForeignArray(node, url) if hasattr(node, "store") else Hdf5Array(node, name)
 
 
-class ForeignArray:
+class ForeignArray(SlicedArray):
     """Reads slices of rows with bounded working memory. Absent chunks hold the fill value, as Zarr allows."""
 
     def __init__(self, array: Any, url: str | None) -> None:
@@ -59,13 +60,6 @@ class ForeignArray:
         self.chunk_bytes = math.prod(array.chunks) * array.dtype.itemsize
         if _names_pickle({**array.metadata.to_dict(), "attributes": None}):
             raise InputError(f"{url or 'The Zarr array'} holds pickles, which can run code. Store plain numbers.")
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def working_bytes(self) -> int:

@@ -19,7 +19,6 @@ from typing import Any
 
 import dask
 import numpy as np
-import psutil
 
 from dmvf.errors import DmvfError
 from dmvf.storage import files

@@ -13,6 +13,8 @@ _NUMBER = re.compile(r"[+\-−]?[.,]?\d[\d.,' \u00a0\u202f]*(e[+-]?\d+)?|true|fa
 _WHOLE = re.compile(WHOLE_NUMBER)
 NAMELESS_INDEX = "__index_level_0__"
 IDLE_DECIMALS = r"[.,]0+$"
+# More distinct labels are almost always IDs.
+MAX_DISTINCT_LABELS = 100_000
 MISSING = ("", "na", "nan", "n/a", "#n/a", "null")
 
 

@@ -13,12 +13,11 @@ import scipy.sparse
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, Csr, slices
 from dmvf.kernels.values.checks import is_canonical
-from dmvf.storage.chunks import ChunkedArray
-from dmvf.storage.foreign import ForeignArray
 from dmvf.storage.ids import Ids
 from dmvf.storage.missing import cleared, missing_rows
+from dmvf.storage.sliced import SlicedArray
 
-Array = np.ndarray | ChunkedArray | ForeignArray
+Array = np.ndarray | SlicedArray
 MAX_COLUMNS = 2**31 - 1
 _OFFSETS_PER_READ = 1 << 20
 STREAM_BYTES = 16 << 20
@@ -135,7 +134,10 @@ class MappedMatrix(DenseMatrix):
 
     def __init__(self, name: str, array: Any) -> None:
         super().__init__(name, np.asarray(array))
-        self._release = functools.partial(array._mmap.madvise, mmap.MADV_DONTNEED)
+        mapping = array
+        while isinstance(mapping, np.ndarray):
+            mapping = mapping.base
+        self._release = functools.partial(mapping.madvise, mmap.MADV_DONTNEED)
 
     def read(self, rows: slice) -> np.ndarray:
         block = np.array(self.arrays[0][rows], order="C")

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from dmvf.errors import InputError
 from dmvf.storage import files, metadata
-from dmvf.storage.annotated import is_annotated, names_as_ids, only_anndata
+from dmvf.storage.annotated import is_annotated, is_backed_sparse, names_as_ids, only_anndata
 from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.foreign import ForeignArray, foreign_array, open_zarr
 from dmvf.storage.frames import as_pandas, is_frame, wrap_frame
@@ -67,6 +67,21 @@ def as_matrix(source: Any, name: str) -> Matrix:
     return DenseMatrix(name, array)
 
 
+def lists_matrices(items: Sequence[Any]) -> bool:
+    """Tell a list of matrices, or of their paths, from one matrix written as a list of rows."""
+    if not items:
+        return False
+    if isinstance(first := items[0], str | os.PathLike):
+        return True
+    if isinstance(first, Sequence):  # `numpy.ndim` would take an object of an unknown type apart.
+        return bool(first) and _is_row(first[0])
+    return not np.isscalar(first) and len(getattr(first, "shape", (0, 0))) != 1
+
+
+def _is_row(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
+
+
 def _require_known_types(source: Any, name: str) -> None:
     """NumPy takes whatever can be indexed for a nested list, and may fill the memory with its parts."""
     rows = source if isinstance(source, list | tuple) else ()
@@ -83,9 +98,9 @@ def _wrap_anndata(data: Any, name: str) -> Matrix:
     values = data.X
     if values is None:
         raise InputError(f"{name} has no X. Pass one of its layers, or name it in views= of dmvf.open_files.")
-    if hasattr(values, "dask") or (hasattr(values, "group") and values.format != "csr"):
+    if hasattr(values, "dask") or (is_backed_sparse(values) and values.format != "csr"):
         raise InputError(f"X of {name} cannot be read by rows where it is. Pass the object through dmvf.open_files.")
-    if hasattr(values, "group"):  # backed by a file
+    if is_backed_sparse(values):
         matrix: Matrix = SparseMatrix(name, values.shape, *(foreign_array(values.group[p], name) for p in CSR_PARTS))
     elif is_instance(values, "h5py", "Dataset"):
         matrix = DenseMatrix(name, foreign_array(values, name))
@@ -132,6 +147,7 @@ def _wrap_zarr(node: Any, url: str | None, name: str) -> Matrix:
         raise InputError(f"{name} was written by dmvf, but cannot be checked in this form. Pass its path or URL.")
     if hasattr(node, "shape"):
         return DenseMatrix(name, ForeignArray(node, url))
+    # Importing anndata for these two attributes would take longer than opening the store.
     encoding = node.attrs.get("encoding-type")
     if encoding == "csr_matrix" and "shape" in node.attrs and all(part in node for part in CSR_PARTS):
         parts = (ForeignArray(node[part], url and f"{url}/{part}") for part in CSR_PARTS)

@@ -11,6 +11,7 @@ from typing import Any
 
 import fsspec
 import fsspec.asyn
+from fsspec.core import strip_protocol
 
 from dmvf.errors import DmvfError, InputError, StorageError
 
@@ -36,9 +37,10 @@ def system_class(url: str) -> Any:
 
 def filesystem(url: str, **options: Any) -> Any:
     kind = system_class(url)
-    if any(mark in url and mark not in kind._strip_protocol(url) for mark in "#?"):
+    if any(mark in url and mark not in strip_protocol(url) for mark in "#?"):
         raise InputError(f"The name {url} would be cut short at its # or ?. Choose a name without them.")
     with asking(url):
+        # The one public way to a URL's host and user is `url_to_fs`.
         return kind(**kind._get_kwargs_from_urls(url), **_uncached(kind), **options)
 
 
@@ -120,13 +122,13 @@ def zarr_store(url: str) -> Any:
         # Zarr asks from many threads at once, which would hang an SFTP connection.
         own = filesystem(url, skip_instance_cache=True)
         system = AsyncFileSystemWrapper(own, asynchronous=True, semaphore=asyncio.Semaphore(1))
-    return FsspecStore(system, read_only=True, path=system._strip_protocol(url))
+    return FsspecStore(system, read_only=True, path=strip_protocol(url))
 
 
 def files_under(url: str) -> dict[str, dict[str, Any]]:
     """Return the record of each file in a folder, at any depth, by its name from there."""
     system = filesystem(url)
-    prefix = f"{system._strip_protocol(url)}/"
+    prefix = f"{strip_protocol(url)}/"
     with asking(url, "list"):
         found = system.find(prefix[:-1], detail=True)
     return {path.removeprefix(prefix): record for path, record in found.items() if path.startswith(prefix)}
@@ -136,14 +138,14 @@ def make_folder(url: str) -> None:
     system = filesystem(url)
     if not system.async_impl:  # The others are object stores, which have no folders.
         with asking(url, "write"):
-            system.makedirs(system._strip_protocol(url), exist_ok=True)
+            system.makedirs(strip_protocol(url), exist_ok=True)
 
 
 def remove(url: str) -> None:
     """Remove a folder or a file. Each file has a request of its own, as a bulk delete would hide its failures."""
     system = filesystem(url)
     with asking(url, "remove"):
-        found = system.find(system._strip_protocol(url), withdirs=not system.async_impl, detail=True)
+        found = system.find(strip_protocol(url), withdirs=not system.async_impl, detail=True)
         folders = sorted(path for path, record in found.items() if record.get("type") == "directory")
         _call_on_each(system, "rm_file", sorted(set(found) - set(folders)))
         for folder in () if system.async_impl else reversed(folders):
@@ -157,7 +159,7 @@ def require_right_to_remove(absent_url: str) -> None:
         raise InputError(f"Nothing can be written at {absent_url.rpartition('/')[0]}. Choose a folder, or S3.")
     with suppress(FileNotFoundError), asking(absent_url, "remove"):
         system = filesystem(absent_url)
-        system.rm_file(system._strip_protocol(absent_url))
+        system.rm_file(strip_protocol(absent_url))
 
 
 def copy(sources: Sequence[str], targets: Sequence[str]) -> None:
@@ -181,6 +183,7 @@ def _call_on_each(system: Any, method: str, *columns: Sequence[str]) -> None:
         return
 
     async def call_some(start: int) -> list[Any]:
+        # fsspec documents the coroutines under these names.
         started = (getattr(system, f"_{method}")(*call) for call in calls[start : start + _CALLS_AT_ONCE])
         return await asyncio.gather(*started, return_exceptions=True)
 

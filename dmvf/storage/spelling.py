@@ -8,6 +8,8 @@ import numpy as np
 
 from dmvf.errors import InputError
 
+# A number as programs write one, with a point and no grouping.
+PLAIN_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 # A whole number in text, also as programs write one that they held as a float: 7, 7.0, 1e+05. "7.000" may be 7000.
 WHOLE_NUMBER = r"(0|-?[1-9]\d*)([.,]00?|[.,]0{4,})?|-?\d(\.\d+)?e\+\d\d"
 # Text that starts with apostrophes already gets one more, so that the guard can be taken off again.

@@ -22,7 +22,7 @@ from dmvf.storage.collections import (
 from dmvf.storage.frames import column_names, frame_values, index_frames, is_dask_frame, partitions_of, reading_of
 from dmvf.storage.ids import Ids, id_blocks, write_ids
 from dmvf.storage.matrices import STREAM_BYTES, Matrix
-from dmvf.storage.opening import ID_PARTS, as_matrix, open_matrix
+from dmvf.storage.opening import ID_PARTS, as_matrix, lists_matrices, open_matrix
 from dmvf.storage.pairing import only_count
 from dmvf.storage.publishing import publish
 from dmvf.storage.scratch import Scratch
@@ -125,16 +125,9 @@ def _computed(array: Any, name: str, work_dir: files.Location | None) -> Iterato
 def _is_whole(source: Any) -> bool:
     """Tell one matrix from a Dask collection or a series of blocks."""
     if isinstance(source, list | tuple):
-        return not source or not _is_block(source[0])
+        return not lists_matrices(source)
     is_array = hasattr(source, "shape") or hasattr(source, "attrs") or isinstance(source, str)
     return not is_dask(source) and (is_array or not isinstance(source, Iterable))
-
-
-def _is_block(value: Any) -> bool:
-    """`numpy.ndim` would take an object of an unknown type apart."""
-    if isinstance(value, list | tuple):
-        return bool(value) and hasattr(value[0], "__len__") and not isinstance(value[0], str)
-    return getattr(value, "ndim", None) == 2
 
 
 def store_blocks(url: str, blocks: Iterator[Block], name: str) -> Matrix:

@@ -208,6 +208,7 @@ def test_changes_to_a_mapped_file_are_read_and_kept(mode, tmp_path):
     mapped = np.load(tmp_path / "x.npy", mmap_mode=mode)
     mapped += 1
     assert_array_equal(dmvf.write_matrix(mapped, tmp_path / "x"), X + 1)
+    assert_array_equal(dmvf.write_matrix(mapped[5:].T[1:], tmp_path / "part"), X[5:].T[1:] + 1)
     assert_array_equal(mapped, X + 1)
 
 

@@ -11,24 +11,22 @@ from dmvf.readers.arrays.nodes import Node
 from dmvf.readers.arrays.selecting import as_text, store_names
 from dmvf.readers.views import View
 from dmvf.readers.workspace import Workspace
+from dmvf.storage.annotated import is_backed_sparse
 from dmvf.storage.collections import is_dask
 from dmvf.storage.ids import Ids
 from dmvf.storage.matrices import DenseMatrix
 from dmvf.storage.opening import as_matrix
+from dmvf.storage.sliced import SlicedArray
 
 _SLOTS = ("X", "raw", "layers", "obs", "obsm", "obsp", "var", "varm", "varp", "uns", "mod")
 
 
-class _Field:
+class _Field(SlicedArray):
     """One field of an array of records, as which anndata before 0.7 stored its tables and `obsm`."""
 
     def __init__(self, records: Any, key: str) -> None:
         self._records, self._key = records, key
         self.shape, self.dtype = (len(records), *records.dtype[key].shape), records.dtype[key].base
-        self.nbytes = len(records) * records.dtype[key].itemsize
-
-    def __len__(self) -> int:
-        return self.shape[0]
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return np.ascontiguousarray(self._records[rows][self._key])
@@ -71,7 +69,10 @@ def columns_of(table: Any) -> list[str]:
 
 
 def column_of(table: Any, name: str, categories: Node | None = None) -> Any:
-    """Return a Series. Before anndata 0.8, a column held only codes, and its `categories` were kept apart."""
+    """Return a Series. Before anndata 0.8, a column held only codes, and its `categories` were kept apart.
+
+    anndata joins the two only when it loads the whole table.
+    """
     import pandas as pd
 
     if not isinstance(table, Node):
@@ -88,7 +89,7 @@ def column_of(table: Any, name: str, categories: Node | None = None) -> Any:
 
 
 def view_of(work: Workspace, name: str, element: Any, flip: bool) -> View:
-    if hasattr(element, "group"):  # sparse, and backed by a file
+    if is_backed_sparse(element):
         element = Node(element.group, name)
     elif hasattr(element, "attrs") and (hasattr(element, "store") or hasattr(element, "file")):
         element = Node(element, name)
@@ -97,7 +98,7 @@ def view_of(work: Workspace, name: str, element: Any, flip: bool) -> View:
     elif isinstance(element, Node):
         return element.view(work, flip)
     elif isinstance(element, _Field):
-        view = View(name, DenseMatrix(name, element))  # type: ignore[arg-type]
+        view = View(name, DenseMatrix(name, element))
     else:
         view = View(name, work.store(element, name) if is_dask(element) else as_matrix(element, name))
     return view.transposed(work) if flip else view

@@ -22,6 +22,7 @@ from dmvf.storage.foreign import open_hdf5, open_zarr
 from dmvf.storage.ids import open_array
 from dmvf.storage.opening import open_matrix
 from dmvf.storage.remote import ZARR_FILES
+from dmvf.storage.sliced import SlicedArray
 
 
 def read_hdf5(work: Workspace, url: str, reading: Reading) -> tuple[list[View], np.ndarray | None]:
@@ -102,14 +103,11 @@ def _leaves(node: Node, reading: Reading) -> list[Node]:
     return [leaf for child in node.children(must_open=not reading.views) for leaf in _leaves(child, reading)]
 
 
-class _LazyArray:
+class _LazyArray(SlicedArray):
     """An array that is checked only if it is read."""
 
     def __init__(self, node: Node) -> None:
         self._node, self.shape, self.dtype = node, tuple(node.raw.shape or ()), node.raw.dtype
-
-    def __len__(self) -> int:
-        return self.shape[0]
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return self._node.array()[rows]

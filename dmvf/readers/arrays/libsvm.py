@@ -19,9 +19,10 @@ from dmvf.readers.streams import open_text
 from dmvf.readers.views import View, require_plausible
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.matrices import SparseMatrix
+from dmvf.storage.spelling import PLAIN_NUMBER
 
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-_LABEL, _PAIR = re.compile(rf"{_NUMBER}(,{_NUMBER})*"), re.compile(rf"(qid|\d+):{_NUMBER}")
+_LABEL = re.compile(rf"{PLAIN_NUMBER}(,{PLAIN_NUMBER})*")
+_PAIR = re.compile(rf"(qid|\d+):{PLAIN_NUMBER}")
 _FAULT = (
     "is not one label and index:value pairs with rising indices. Correct it or, if the samples have several labels "
     "or none, pass labels=False (--label-name none)."

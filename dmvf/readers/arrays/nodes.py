@@ -105,7 +105,7 @@ class Node:
             raise InputError(
                 f"{self.name} is no matrix in a known layout. Name another with views= (--variables)."
             ) from None
-        # Its own slices hold all the offsets, and hand on indices that lie outside the matrix.
+        # The rows are read here, since its slices hand on indices that lie outside the matrix.
         return self.sparse_view(work, stored.shape, stored.format == "csc", flip)
 
     def sparse_view(self, work: Workspace, shape: Any, by_columns: bool, flip: bool) -> View:

@@ -18,21 +18,18 @@ from dmvf.readers.streams import copy_to_file, plain_file
 from dmvf.readers.views import View, require_plausible, sorted_view
 from dmvf.readers.workspace import Workspace
 from dmvf.storage.matrices import DenseMatrix, SparseMatrix
+from dmvf.storage.sliced import SlicedArray
 
 _ENTRIES_PER_READ = 1 << 19
 
 
-class RawArray:
+class RawArray(SlicedArray):
     """Values in a file, read by slices of rows. Unlike a mapped file's, they do not count as resident memory."""
 
     def __init__(self, path: str, offset: int, shape: tuple[int, ...], dtype: np.dtype, by_columns: bool) -> None:
         self._path, self._offset, self._stored = path, offset, dtype
         self.by_columns = by_columns and len(shape) == 2
         self.shape, self.dtype = shape[::-1] if by_columns else shape, dtype.newbyteorder("=")
-        self.nbytes = math.prod(shape) * dtype.itemsize
-
-    def __len__(self) -> int:
-        return self.shape[0] if self.shape else 1
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(len(self))
@@ -42,7 +39,7 @@ class RawArray:
         return values.astype(self.dtype, copy=False).reshape(stop - start, *self.shape[1:])
 
 
-class _Member:
+class _Member(SlicedArray):
     """An array in an .npz file, which is unpacked only if it is read."""
 
     def __init__(self, work: Workspace, archive: zipfile.ZipFile, member: str, url: str) -> None:
@@ -54,9 +51,6 @@ class _Member:
     def array(self) -> RawArray:
         with self._archive.open(self._member) as file:
             return _open_npy(copy_to_file(self._work, file), self._name)
-
-    def __len__(self) -> int:
-        return self.shape[0]
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return self.array[:].T[rows] if self.array.by_columns else self.array[rows]

@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 
 from dmvf.errors import InputError
 from dmvf.storage.looks import MISSING, looks_like_number
-from dmvf.storage.spelling import as_ids, without_guard
+from dmvf.storage.spelling import PLAIN_NUMBER, as_ids, without_guard
 
 _TRUTH = ("false", "true")
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
 
 
@@ -192,7 +191,7 @@ class Batch:
         except pa.ArrowInvalid:
             texts = pc.utf8_lower(pc.utf8_trim_whitespace(pc.replace_substring(texts, "−", "-"))).fill_null("")
             texts = pc.coalesce(pc.index_in(texts, pa.array(_TRUTH)).cast(texts.type), texts)
-            is_plain = pc.match_substring_regex(texts, _NUMBER)
+            is_plain = pc.match_substring_regex(texts, f"^{PLAIN_NUMBER}$")
             values = pc.if_else(is_plain, texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
             is_wrong = ~np.isfinite(values) & ~pc.is_in(texts, pa.array(MISSING)).to_numpy(zero_copy_only=False)
         if is_wrong.any():
