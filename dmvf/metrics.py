@@ -77,7 +77,7 @@ def ndcg(scores: Any, relevance: Any) -> float:
 def top_n_scores(recommended: Any, relevance: Any) -> dict[str, float]:
     """Return the `ndcg`, `recall` and `map` of each user's list, as means over the users with a relevant item.
 
-    `recommended` is users × n, and holds distinct row numbers of `relevance`, best first; −1 is an empty place.
+    `recommended` is users × n, and holds distinct row indices of `relevance`, best first; −1 is an empty place.
     `relevance` is items × users, and every non-zero counts as 1. The discount is `1 / log2(rank + 1)`. Recall is
     a share of all of a user's relevant items; NDCG and average precision, of what the best list of n would get.
     """

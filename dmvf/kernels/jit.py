@@ -1,8 +1,10 @@
-"""How every kernel is compiled."""
+"""How every kernel is compiled. Numba's private cache classes and options are used only here."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -52,7 +54,8 @@ class _SharedCache(FunctionCache):
 class _FilePerKey:
     """Numba numbers a function's files without a lock, so two writers can file their code under each other's key.
 
-    Here a file is named after all that decides its code: the types, the processor, the source and Numba's version.
+    Here a file is named after all that decides its code: the types, the processor, the sources, Numba's version,
+    and whether bounds are checked.
     """
 
     def __init__(self, folder: str, name: str, source_stamp: Any) -> None:
@@ -67,5 +70,13 @@ class _FilePerKey:
         file.save(key, data)
 
     def _file(self, key: Any) -> Any:
-        digest = hashlib.sha256(repr((key, self._source_stamp, numba.__version__)).encode()).hexdigest()
+        compiler = numba.__version__, numba.config.BOUNDSCHECK  # type: ignore[attr-defined]
+        digest = hashlib.sha256(repr((key, self._source_stamp, _digest_of_kernels(), compiler)).encode()).hexdigest()
         return IndexDataCacheFile(self._folder, f"{self._name}.{digest[:16]}", self._source_stamp)
+
+
+@functools.cache
+def _digest_of_kernels() -> str:
+    """Numba watches only a kernel's own file, though it compiles in what the kernel calls from others."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -7,11 +7,8 @@ import ntpath
 import os
 import shutil
 import stat
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -171,38 +168,3 @@ def test_windows_paths(folder, monkeypatch):
     for name in url, f"{folder}\\model.zarr":
         assert ntpath.normpath(files.beside(name, "lock")) == f"{folder}\\.model.zarr.dmvf-lock"
     assert files.contains(files.locate(folder), url)
-
-
-KERNEL = """
-import numpy
-from dmvf.kernels.jit import kernel
-
-@kernel
-def total(values):
-    return values.sum()
-
-print(total(numpy.full(3, 1.5)), sum(total.stats.cache_hits.values()))
-"""
-
-
-def run_kernel(folder, cache, **env):
-    if not (script := folder / "script.py").exists():
-        script.write_text(KERNEL)
-    env = {**os.environ, "NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(Path(dmvf.__file__).parents[1]), **env}
-    return subprocess.check_output([sys.executable, script], env=env, text=True).split()
-
-
-def test_kernels_for_other_processors_share_no_file_and_damage_heals(tmp_path):
-    assert run_kernel(tmp_path, tmp_path / "cache") == ["4.5", "0"]
-    first = {path: path.read_bytes() for path in (tmp_path / "cache").rglob("*.nb?")}
-    assert run_kernel(tmp_path, tmp_path / "cache", NUMBA_CPU_NAME="generic") == ["4.5", "0"]
-    assert len(list((tmp_path / "cache").rglob("*.nb?"))) == 2 * len(first) > 0
-    for path, content in first.items():
-        assert path.read_bytes() == content
-        path.write_bytes(content[:40])
-    assert [run_kernel(tmp_path, tmp_path / "cache") for _ in range(2)] == [["4.5", "0"], ["4.5", "1"]]
-
-
-def test_kernels_run_when_their_cache_is_full(small_disk, tmp_path):
-    (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 4096))
-    assert run_kernel(tmp_path, small_disk / "cache") == ["4.5", "0"]

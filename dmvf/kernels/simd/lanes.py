@@ -4,11 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from dmvf.kernels.simd.vectors import emit_spread, intrinsic
+from dmvf.kernels.simd.vectors import emit_address, emit_spread, intrinsic
 
-_INT = ir.IntType(32)
+_INT, _INDEX = ir.IntType(32), ir.IntType(64)
 
 
 def _pick(builder: Any, vector: Any, lanes: Any, appended: Any = None) -> Any:
@@ -45,16 +44,15 @@ def multiply(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def load_columns(_: Any, block: Any, rows: Any, column: Any, like: Any) -> Any:
-    """Return the four vectors `block[rows, column + k]`. `rows` has a row for each lane of the vector `like`."""
+    """Return the four vectors `block[rows, column + k]`. `rows` starts with an int64 for each lane of `like`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values, numbers = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1))
-        piece = ir.VectorType(context.get_value_type(block.dtype), 4)
+        piece, indices = ir.VectorType(context.get_value_type(block.dtype), 4), ir.ArrayType(_INDEX, like.length)
+        chosen = emit_address(context, builder, rows, args[1], [_INDEX(0)] * rows.ndim, indices)
         parts = []
         for lane in range(like.length):
-            place = [builder.load(builder.gep(numbers.data, [_INT(lane)])), args[2]]
-            pointer = cgutils.get_item_pointer(context, builder, block, values, place)
-            parts.append(builder.load(builder.bitcast(pointer, piece.as_pointer()), align=4))
+            row = builder.load(builder.gep(chosen, [_INT(0), _INT(lane)]), align=8)
+            parts.append(builder.load(emit_address(context, builder, block, args[0], [row, args[2]], piece), align=4))
         # Four vectors, each with every fourth row's piece, are transposed in squares of four by four.
         quarters = [parts[k::4] for k in range(4)]
         while len(quarters[0]) > 1:

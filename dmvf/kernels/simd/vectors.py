@@ -2,9 +2,10 @@
 
 Numba cannot keep a running sum of an array's row in registers, but LLVM can if the row is a vector value.
 LLVM splits these vectors to whatever the processor has, so nothing here needs a particular instruction set.
-No access is bounds-checked: callers pass padded arrays and validated indices.
+Callers pass padded arrays and validated indices: as in Numba, only NUMBA_BOUNDSCHECK=1 checks bounds.
 """
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -40,12 +41,29 @@ def emit_spread(builder: Any, number: Any, like: Any) -> Any:
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, like.type.count), None))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+def emit_address(context: Any, builder: Any, array_type: Any, array: Any, index: list[Any], run: Any = None) -> Any:
+    """Emit the code for a pointer to `array[*index]`: to a `run` of values along the last axis, or to a byte.
+
+    Only a run is bounds-checked.
+    """
+    array = context.make_array(array_type)(context, builder, array)
+    point_at = partial(cgutils.get_item_pointer, context, builder, array_type, array)
+    if run is None:
+        return builder.bitcast(point_at(index), ir.IntType(8).as_pointer())
+    first = point_at(index, boundscheck=context.enable_boundscheck)
+    if context.enable_boundscheck:
+        step = index[-1].type(run.count - 1)
+        end = builder.add(index[-1], step)
+        # In a row with gaps, the run would take in values that are not the array's.
+        has_gaps = builder.icmp_unsigned("!=", point_at([*index[:-1], end]), builder.gep(first, [step]))
+        point_at([*index[:-1], builder.select(has_gaps, end.type(-1), end)], boundscheck=True)
+    return builder.bitcast(first, run.as_pointer())
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, run: Any = None) -> Any:
     """Point at `array[row, column]`, the first three arguments."""
-    array = context.make_array(signature.args[0])(context, builder, args[0])
     index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
-    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], array, index)
-    return builder.bitcast(pointer, pointee.as_pointer())
+    return emit_address(context, builder, signature.args[0], args[0], index, run)
 
 
 @intrinsic(prefer_literal=True)
@@ -92,10 +110,10 @@ def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def prefetch(_: Any, array: Any, row: Any, column: Any, lines: Any) -> Any:
-    """Start fetching what `load` will be asked for."""
+    """Start fetching what `load` will be asked for. This never faults, so it may reach beyond the array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start = _address(context, builder, signature, args, ir.IntType(8))
+        start = _address(context, builder, signature, args)
         kind = ir.FunctionType(ir.VoidType(), [start.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for line in range(lines.literal_value):
