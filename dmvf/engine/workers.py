@@ -159,7 +159,8 @@ class Workers:
     def gather(self, futures: list[Any], *others: Any) -> list[Any]:
         """Return the results. Then, or on any error, let go of these futures and the others."""
         try:
-            return self.watch(self.client.gather(futures, asynchronous=True), self._leases)
+            # Releasing the futures ends Dask's gather. Cancelled, it would log a traceback for each.
+            return self.watch(self.client.gather(futures, asynchronous=True), self._leases, cancel=False)
         finally:
             for future in (*futures, *others):
                 future.release()
@@ -188,7 +189,7 @@ class Workers:
         if gone := set(addresses) - self._leases.keys():
             raise self._certain_loss(gone)
 
-    def watch(self, coroutine: Coroutine[Any, Any, Result], needed: Collection[str]) -> Result:
+    def watch(self, coroutine: Coroutine[Any, Any, Result], needed: Collection[str], cancel: bool = True) -> Result:
         """Wait for the result. A task that is tied to a lost worker would wait for ever."""
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
         try:
@@ -203,7 +204,8 @@ class Workers:
                     raise WorkerLost(f"A worker does not answer ({error}).") from None
                 raise
         finally:
-            future.cancel()
+            if cancel:
+                future.cancel()
 
     def attempt(self, function: Callable[[], Result]) -> Result:
         """Call a function again whenever a worker is lost. It must use no state that workers held before it."""
