@@ -90,10 +90,12 @@ def kill_tree(process):
 class Servers(ExitStack):
     """Processes that share a temporary folder, and are killed on exit."""
 
-    def __init__(self):
+    address = LOOPBACK
+
+    def __init__(self, parent=None):
         super().__init__()
         # Not pytest's folder, whose path can be too long for a Unix socket.
-        temporary = tempfile.TemporaryDirectory(prefix="dmvf-", ignore_cleanup_errors=True)
+        temporary = tempfile.TemporaryDirectory(prefix="dmvf-", dir=parent, ignore_cleanup_errors=True)
         self.folder = Path(self.enter_context(temporary))
         self.processes = []
 
@@ -102,7 +104,7 @@ class Servers(ExitStack):
         log = self.folder / f"{Path(command[0]).name}-{len(self.processes)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                command,
+                self.command_line(*command),
                 cwd=self.folder,
                 env=os.environ | (env or {}),
                 stdin=subprocess.DEVNULL,
@@ -110,14 +112,23 @@ class Servers(ExitStack):
                 stderr=output,
             )
         self.processes.append(process)
-        self.callback(kill_tree, process)
+        self.callback(self.stop, process)
         try:
             wait_until(lambda: process.poll() is not None or ready())
         except TimeoutError:
-            kill_tree(process)
+            self.stop(process)
         if process.poll() is not None:
             pytest.fail(f"{command[0]} did not start:\n{log.read_text()[-3000:]}", pytrace=False)
         return process
+
+    def stop(self, process):
+        kill_tree(process)
+
+    def command_line(self, *command):
+        return command
+
+    def accepts(self, port):
+        return accepts(port)
 
     def check_private(self):
         ports = listening(psutil.Process(process.pid) for process in self.processes)
@@ -265,41 +276,45 @@ Subsystem sftp internal-sftp
 """
 
 
-@pytest.fixture(scope="session")
-def sshd_server():
+def start_sshd(servers, port, settings=""):
+    """Start OpenSSH's server. Its folder gets the key `user`, which it admits, and `known_hosts`."""
     sshd, keygen = map(need_program, ["sshd", "ssh-keygen"])
     need_package("asyncssh", "ssh")
+    folder, address = servers.folder, servers.address
+    for key in ("host", "user"):
+        output_of(keygen, "-t", "ed25519", "-N", "", "-f", folder / key)
+    (folder / "known_hosts").write_text(f"[{address}]:{port} {(folder / 'host.pub').read_text()}")
+    (folder / "config").write_text(SSHD_CONFIG.format(address=address, port=port, folder=folder) + settings)
+    return servers.start(sshd, "-D", "-e", "-f", folder / "config", ready=lambda: servers.accepts(port))
+
+
+def ssh_login(port, keys, known_hosts):
+    """Return `connect_options` that ignore the user's own SSH settings and agent."""
+    files = {"client_keys": list(map(str, keys)), "known_hosts": str(known_hosts)}
+    return {"port": port, **files, "config": None, "agent_path": None}
+
+
+@pytest.fixture(scope="session")
+def sshd_server():
     if os.geteuid() == 0:
         # sshd needs this empty folder, which its system service would have made.
         Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)
     with Servers() as servers:
-        folder, (port,) = servers.folder, free_ports(1)
-        for key in ("host", "user"):
-            output_of(keygen, "-t", "ed25519", "-N", "", "-f", folder / key)
-        (folder / "known_hosts").write_text(f"[{LOOPBACK}]:{port} {(folder / 'host.pub').read_text()}")
-        (folder / "config").write_text(SSHD_CONFIG.format(address=LOOPBACK, port=port, folder=folder))
-        servers.start(sshd, "-D", "-e", "-f", folder / "config", ready=lambda: accepts(port))
+        (port,) = free_ports(1)
+        start_sshd(servers, port)
         servers.check_private()
-        yield folder, port
+        yield servers.folder, port
 
 
 @pytest.fixture
 def sshd(sshd_server, tmp_path_factory):
     """A config for two workers started through OpenSSH's server."""
     folder, port = sshd_server
-    login = {
-        "port": port,
-        "client_keys": [str(folder / "user")],
-        "known_hosts": str(folder / "known_hosts"),
-        # Ignore the user's own SSH settings and agent.
-        "config": None,
-        "agent_path": None,
-    }
     options = {
         "hosts": [LOOPBACK],
         "interface": "lo",
         "local_directory": str(tmp_path_factory.mktemp("ssh")),
-        "connect_options": login,
+        "connect_options": ssh_login(port, [folder / "user"], folder / "known_hosts"),
     }
     return {"kind": "ssh", "workers": 2, "memory": "1GB", "timeout": 60, "options": options}
 
@@ -340,49 +355,55 @@ def serving(answer):
         server.shutdown()
 
 
-@pytest.fixture(scope="session")
-def s3_server():
+def start_s3(servers):
+    """Start SeaweedFS, and return the environment that leads a client to it and nowhere else."""
     weed = need_program("weed")
     need_package("s3fs", "s3")
+    folder = servers.folder
+    keys = {"accessKey": secrets.token_hex(10), "secretKey": secrets.token_hex(20)}
+    identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    parts = ("master", "volume", "filer", "s3")
+    flags = [f"{part}.{port}" for part in parts for port in ("port", "port.grpc")]
+    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
+    servers.start(
+        weed,
+        "server",
+        "-s3",
+        f"-dir={folder}",
+        f"-ip={servers.address}",
+        f"-ip.bind={servers.address}",
+        *(f"-{flag}={port}" for flag, port in ports.items()),
+        f"-s3.config={folder}/s3.json",
+        "-s3.port.iceberg=0",
+        f"-s3.localSocket={folder}/s3.socket",
+        f"-filer.localSocket={folder}/filer.socket",
+        "-master.telemetry=false",
+        "-master.raftHashicorp",
+        "-master.electionTimeout=1s",
+        # Each bucket takes several volumes, and by default there are only eight.
+        "-master.volumeSizeLimitMB=256",
+        "-volume.max=2000",
+        "-volume.minFreeSpace=0",
+        ready=lambda: servers.accepts(ports["s3.port"]),
+    )
+    return {
+        "AWS_ACCESS_KEY_ID": keys["accessKey"],
+        "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
+        "AWS_ENDPOINT_URL": f"http://{servers.address}:{ports['s3.port']}",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+
+
+@pytest.fixture(scope="session")
+def s3_server():
     with Servers() as servers:
-        folder = servers.folder
-        keys = {"accessKey": secrets.token_hex(10), "secretKey": secrets.token_hex(20)}
-        identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        parts = ("master", "volume", "filer", "s3")
-        flags = [f"{part}.{port}" for part in parts for port in ("port", "port.grpc")]
-        ports = dict(zip(flags, free_ports(len(flags)), strict=True))
-        servers.start(
-            weed,
-            "server",
-            "-s3",
-            f"-dir={folder}",
-            f"-ip={LOOPBACK}",
-            f"-ip.bind={LOOPBACK}",
-            *(f"-{flag}={port}" for flag, port in ports.items()),
-            f"-s3.config={folder}/s3.json",
-            "-s3.port.iceberg=0",
-            f"-s3.localSocket={folder}/s3.socket",
-            f"-filer.localSocket={folder}/filer.socket",
-            "-master.telemetry=false",
-            "-master.raftHashicorp",
-            "-master.electionTimeout=1s",
-            # Each bucket takes several volumes, and by default there are only eight.
-            "-master.volumeSizeLimitMB=256",
-            "-volume.max=2000",
-            "-volume.minFreeSpace=0",
-            ready=lambda: accepts(ports["s3.port"]),
-        )
+        environment = start_s3(servers)
         servers.check_private()
-        yield {
-            "AWS_ACCESS_KEY_ID": keys["accessKey"],
-            "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
-            "AWS_ENDPOINT_URL": f"http://{LOOPBACK}:{ports['s3.port']}",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        }
+        yield environment
 
 
 @pytest.fixture

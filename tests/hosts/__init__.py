@@ -1,0 +1,1 @@
+"""Tests across hosts that share no disk. They need root, to make namespaces."""
