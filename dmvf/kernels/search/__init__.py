@@ -1,1 +1,1 @@
-"""The highest scores, and the largest values of sparse rows."""
+"""Top-k: ranked lists, unranked selection, and the sparse searches that use them."""
