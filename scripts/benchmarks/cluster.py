@@ -1,42 +1,67 @@
 """Fits on local clusters of one-thread workers. Linux only."""
 
+import itertools
 import statistics
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import dask
+import dask.array
 import numpy as np
 import psutil
+from distributed.comm.tcp import TCP
 
 import dmvf
 from benchmarks import data
-from benchmarks.harness import Setting, compare, watch
+from benchmarks.harness import Setting, compare, median_seconds, seconds, watch
 
 RANK, N_CLUSTERS = 32, 16
 METHODS = ("LCE", "DeepMVC")
+COUNTED = ("tasks", "MB fetched by Dask", "MB sent by workers", "MB through files", "MB sent by the driver")
 
 
 def speed(setting: Setting) -> None:
-    """An iteration on one worker, on two, and on two threads."""
-    n_rows = setting.rows(2_000_000)
-    for method in METHODS:
-        iterate = partial(_iteration, *_job(setting, method, n_rows, max_iter=4, max_memory="1400MB", n_jobs=2))
+    """An iteration on one worker, on two, and on two threads, with and without room for the data."""
+    n_rows = setting.rows(1_000_000)
+    for method, budget in itertools.product(METHODS, ("6GB", "700MB")):
+        iterate = partial(_iteration, *_job(setting, method, n_rows, max_iter=10, max_memory=budget, n_jobs=2))
         setups = {"1 worker": partial(iterate, 1), "2 workers": partial(iterate, 2), "2 threads": partial(iterate, 0)}
-        compare(f"{method}, {n_rows:,} rows: an iteration", setups)
+        compare(f"{method}, {n_rows:,} rows in {budget} a process: an iteration", setups)
+
+
+def small(setting: Setting) -> None:
+    """A default fit of 2,000 samples, on threads and on a running cluster."""
+    items = dmvf.datasets.make_items(2000, random_state=setting.seed)
+    views, _ = dmvf.datasets.make_clusters(2000, random_state=setting.seed)
+    for form, wrap in {"memory": lambda x: x, "Dask arrays": partial(dask.array.from_array, chunks=(500, -1))}.items():
+        fits = {
+            "LCE": partial(dmvf.LCE(random_state=0).fit, *map(wrap, items)),
+            "DeepMVC": partial(dmvf.DeepMVC(random_state=0).fit, [*map(wrap, views)]),
+        }
+        on_threads = {method: median_seconds(fit) for method, fit in fits.items()}
+        with _local(2):
+            for method, fit in fits.items():
+                first, later = seconds(fit), median_seconds(fit)
+                print(
+                    f"{method} from {form}: {on_threads[method]:.2f} s on threads, {later:.2f} s on the cluster "
+                    f"({first:.2f} s the first time)"
+                )
 
 
 def traffic(setting: Setting) -> None:
     """An iteration's tasks and bytes, beside the formulas in docs/scaling.md."""
-    for n_workers in (2, 4, 8):
-        with _local(n_workers) as client:
+    n_rows = setting.rows(200_000)
+    for n_workers in (2, 4, 8, 16):
+        # These jobs are small enough to run on the driver, unless the blocks are given.
+        with _local(n_workers) as client, dask.config.set({"dmvf.block-rows": n_rows // 32}):
+            client.run(_count_sent_bytes)
+            _count_sent_bytes()
             for method in METHODS:
-                model, inputs = _job(setting, method, setting.rows(200_000), max_iter=3)
-                plan = model.plan(*inputs)
-                *_, before, after = watch(partial(model.fit, *inputs), partial(_counters, client))
-                expected = _formulas(method, plan, n_workers, inputs)
-                parts = zip(("tasks", "network MB", "file MB"), after - before, expected, (1, 1e6, 1e6), strict=True)
-                listed = ", ".join(f"{what} {m / unit:.4g} (formula {e / unit:.4g})" for what, m, e, unit in parts)
-                print(f"{method}, {n_workers} workers, T = {len(plan.spans)}: {listed}")
+                model, inputs = _job(setting, method, n_rows, max_iter=8)
+                measured = np.median(np.diff(watch(partial(model.fit, *inputs), partial(_counters, client)), axis=0), 0)
+                expected = _formulas(method, n_rows, n_workers)
+                parts = zip(COUNTED, measured, expected, strict=True)
+                print(f"{method}, {n_workers} workers:", ", ".join(f"{what} {m:.4g} ({e:.4g})" for what, m, e in parts))
 
 
 def long_run(setting: Setting) -> None:
@@ -66,7 +91,7 @@ def _job(setting: Setting, method: str, n_rows: int, **settings: Any) -> tuple[A
 
 
 def _local(n_workers: int) -> Any:
-    return dmvf.connect({"kind": "local", "workers": n_workers, "threads": 1, "memory": "2GB"})
+    return dmvf.connect({"kind": "local", "workers": n_workers, "threads": 1, "memory": "10GB"})
 
 
 def _iteration(model: Any, inputs: list[Any], n_workers: int) -> float:
@@ -74,27 +99,39 @@ def _iteration(model: Any, inputs: list[Any], n_workers: int) -> float:
         return statistics.median(np.diff(watch(partial(model.fit, *inputs))))
 
 
+@cache
+def _count_sent_bytes() -> None:
+    """Add up what Dask's connections in this process say that they have sent."""
+    write = TCP.write
+
+    async def counting(*arguments: Any, **keywords: Any) -> int:
+        n_bytes = await write(*arguments, **keywords)
+        TCP.n_sent += n_bytes
+        return n_bytes
+
+    TCP.write, TCP.n_sent = counting, 0
+
+
 def _counters(client: Any) -> np.ndarray:
-    """Dask's counts of tasks run and bytes sent between workers, and the system's of bytes through files."""
+    """Return the counts so far, as `COUNTED` names them. The driver's process is the scheduler's too."""
 
-    def count(dask_worker: Any) -> tuple[int, int, int]:
+    def count(dask_worker: Any) -> tuple[int, float, float, float]:
         files = psutil.Process().io_counters()
-        sent = dask_worker.transfer_outgoing_bytes_total
-        return dask_worker.state.executed_count, sent, files.read_chars + files.write_chars
+        fetched, sent = dask_worker.transfer_outgoing_bytes_total, TCP.n_sent
+        return dask_worker.state.executed_count, fetched / 1e6, sent / 1e6, (files.read_chars + files.write_chars) / 1e6
 
-    return np.sum(list(client.run(count).values()), axis=0)
+    return np.append(np.sum(list(client.run(count).values()), axis=0), TCP.n_sent / 1e6)
 
 
-def _formulas(method: str, plan: Any, n_workers: int, inputs: list) -> tuple[int, int, int]:
-    n, t = plan.n_rows, len(plan.spans)
+def _formulas(method: str, n_rows: int, n_workers: int) -> tuple[float, ...]:
+    """Each worker has one task and one group of the graph."""
+    total = 50_000 * RANK * 4 / 1e6 if method == "LCE" else N_CLUSTERS * 256 * 8 / 1e6
+    n_sums, n_gathered = max(n_workers - 4, 0), min(n_workers, 4)
     if method == "DeepMVC":
-        return 2 * t - 1, t * N_CLUSTERS * 256 * 8, plan.input_bytes + n * (2 * 4 * 3 + 8)
-    arrays = [array for path in inputs for array in dmvf.open_matrix(path).arrays]
-    read = plan.input_bytes + t * sum(min(array.nbytes, 2 << 20) for array in arrays)
-    row, edges, groups = RANK * 4, 2 * n, n_workers
-    total = 50_000 * row
-    exchange = 2 * (row + 4) * groups * n * (1 - np.exp(-edges / (groups * n)))
-    return 2 * t - 1 + 2 * (2 * groups - 1), t * total, read + t * total + n * (6 * row + 8) + exchange
+        return n_workers + n_sums, n_sums * total, n_workers * total, 0, n_gathered * total
+    moved = (n_workers - 1) * n_rows * (1 - np.exp(-2 / n_workers)) * (RANK * 4 + 4) / 1e6
+    fetched = (n_workers - 1 + n_sums) * total
+    return 3 * (n_workers + n_sums), fetched, fetched + n_gathered * total + moved, 0, (2 + n_gathered) * total
 
 
-CASES = [speed, traffic, long_run]
+CASES = [speed, small, traffic, long_run]
