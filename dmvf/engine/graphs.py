@@ -5,12 +5,16 @@ another's, so the scheduler keeps no lineage.
 """
 
 import copy
+import functools
+import pickle
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.utils import funcname
 
 from dmvf.engine.allocator import reuse_freed_blocks
@@ -22,6 +26,7 @@ from dmvf.errors import DmvfError
 
 # Bounds the rounding error of float32 sums: a longer task adds up several totals.
 MAX_SUMMED_ROWS = 1 << 18
+JOB_KEY = "dmvf-job"
 
 
 @dataclass
@@ -127,33 +132,32 @@ class Partial:
         return self.total
 
 
-def map_step(job: Any, name: str, n_sources: int, heights: tuple[int, ...]) -> Any:
-    """Return the Dask array of the tasks' totals. `job` is a `Job`, or a `Delayed` that stands for one."""
+def map_step(n_sources: int, heights: tuple[int, ...]) -> Any:
+    """Return the Dask array of the tasks' totals. Its graph takes the job from the key `JOB_KEY`."""
     import dask.array
 
-    token, meta = uuid.uuid4().hex, np.empty(0, object)
+    job, meta = dask.delayed(None, name=JOB_KEY), np.empty(0, object)
     inputs = [
-        dask.array.map_blocks(_chunk, job, index, chunks=(heights,), meta=meta, name=f"dmvf-input{index}-{token}")
+        dask.array.map_blocks(_chunk, job, index, chunks=(heights,), meta=meta, name=f"dmvf-input{index}")
         for index in range(n_sources)
     ]
-    return dask.array.map_blocks(_apply_step, *inputs, meta=meta, name=f"dmvf-{name}-{token}")
+    return dask.array.map_blocks(_apply_step, *inputs, meta=meta, name="dmvf-step")
 
 
-def tasks_of(totals: Any, add: Callable[..., Partial], n_results: int = 1) -> tuple[dict[Any, Any], list[Any]]:
-    """Return the graph that adds pairs until at most `n_results` are left, and the keys of those.
+def pass_graph(
+    work: Work, n_sources: int, job: Any, add: Callable[..., Partial], n_results: int = 1
+) -> tuple[dict[Any, Any], list[Any]]:
+    """Return the graph of a pass, and the keys of the at most `n_results` totals that it leaves.
 
-    The second part of each key is the first task that it depends on.
+    `job` is a `Job`, or a future of one. The second part of each key is the first task that it depends on.
     """
-    from dask.blockwise import optimize_blockwise
-    from dask.task_spec import Task, TaskRef
-
-    level = [(totals.name, task) for task in range(totals.numblocks[0])]
-    # Fused, a task reads and computes in one place, and its inputs never travel.
-    graph = dict(optimize_blockwise(totals.dask, level))
-    name = f"dmvf-sum-{totals.name.rpartition('-')[2]}"
+    token, given = uuid.uuid4().hex, TaskRef(job.key) if hasattr(job, "key") else DataNode(None, job)
+    steps = _fused_steps(n_sources, tuple(span.stop - span.start for span in work.layout.spans))
+    level = [(f"dmvf-{work.name}-{token}", task) for task in range(len(steps))]
+    graph = {key: Task(key, _run_fused, step, given) for key, step in zip(level, steps, strict=True)}
 
     def add_task(left: Any, right: Any) -> Any:
-        key = name, left[1], len(graph)
+        key = f"dmvf-sum-{token}", left[1], len(graph)
         graph[key] = Task(key, add, TaskRef(left), TaskRef(right))
         return key
 
@@ -178,6 +182,26 @@ def add_in_place(left: Partial, right: Partial) -> Partial:
 def add_to_copy(left: Partial, right: Partial) -> Partial:
     """A cluster may run a task twice, so there a sum must leave its inputs as they are."""
     return add_in_place(copy.deepcopy(left), right)
+
+
+@functools.lru_cache(32)
+def _fused_steps(n_sources: int, heights: tuple[int, ...]) -> list[bytes]:
+    """Fused, a task reads and computes in one place, so its blocks never travel.
+
+    Building and pickling the tasks takes longer than a small pass, so all passes of one shape share them.
+    """
+    from dask.blockwise import optimize_blockwise
+
+    totals = map_step(n_sources, heights)
+    graph = optimize_blockwise(totals.dask, keys := totals.__dask_keys__())
+    return [cloudpickle.dumps(graph[key]) for key in keys]
+
+
+def _run_fused(step: bytes, job: Job) -> Partial:
+    return _unpickled(step)({JOB_KEY: job})
+
+
+_unpickled = functools.lru_cache(1024)(pickle.loads)
 
 
 def _add_pairs(level: list[Any], add: Callable[[Any, Any], Any]) -> list[Any]:

@@ -7,7 +7,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from dmvf.kernels.blocks import aligned_empty
+from dmvf.kernels.blocks import CACHE_LINE, aligned_empty
+
+_LARGE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,24 @@ class Packed:
     def nbytes(self) -> int:
         return len(self.header) + sum(buffer.nbytes for buffer in self.buffers)
 
-    def unpack(self) -> Any:
-        """Return a copy. Bytes off the network start anywhere, and the kernels are compiled for aligned arrays."""
-        copies = [aligned_empty(buffer.nbytes) for buffer in self.buffers]
-        for copy, buffer in zip(copies, self.buffers, strict=True):
-            copy[:] = buffer
-        return pickle.loads(self.header, buffers=copies)
+    def unpack(self, alignment: int = CACHE_LINE) -> Any:
+        """Bytes off the network start anywhere, so they are copied unless they have the `alignment`."""
+        return pickle.loads(self.header, buffers=[_aligned(buffer, alignment) for buffer in self.buffers])
 
 
 def pack(value: Any) -> Packed:
     """Contiguous arrays are not copied."""
     buffers: list[pickle.PickleBuffer] = []
-    header = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    header = (pickle if isinstance(value, np.ndarray) else cloudpickle).dumps(
+        value, protocol=5, buffer_callback=buffers.append
+    )
     return Packed(header, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers])
+
+
+def _aligned(buffer: np.ndarray, alignment: int) -> np.ndarray:
+    """A small buffer is copied anyway, since it is part of a larger message. So is one that may not be written."""
+    if buffer.nbytes >= _LARGE_BYTES and buffer.flags.writeable and not buffer.ctypes.data % alignment:
+        return buffer
+    copy = aligned_empty(buffer.nbytes)
+    copy[:] = buffer
+    return copy

@@ -19,6 +19,8 @@ from dmvf.engine.packing import Packed, pack
 from dmvf.errors import ClusterError, DmvfError
 
 _POLL_SECONDS = 0.2
+# What NumPy's own arrays have.
+_ALIGNMENT = 16
 # By job and address, since workers may share a process.
 _open: dict[tuple[str, str], tuple[BlockStore, ExitStack]] = {}
 
@@ -92,7 +94,7 @@ async def answer_driver(job: str, call: Packed, dask_worker: Any) -> Packed:
 
 
 def opened(answer: Packed) -> Any:
-    if isinstance(value := answer.unpack(), DmvfError):
+    if isinstance(value := answer.unpack(_ALIGNMENT), DmvfError):
         raise value
     return value
 
@@ -134,7 +136,7 @@ def _handler_of(store: BlockStore) -> Any:
 
 
 def _serve(store: BlockStore, call: Packed) -> Packed:
-    name, *arguments = call.unpack()
+    name, *arguments = call.unpack(_ALIGNMENT)
     try:
         return pack(getattr(store, name)(*arguments))
     except DmvfError as error:

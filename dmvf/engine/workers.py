@@ -12,11 +12,12 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import dask
+from dask.highlevelgraph import HighLevelGraph
 
 from dmvf import __version__
 from dmvf.engine import worker
 from dmvf.engine.blas import one_blas_thread
-from dmvf.engine.graphs import Chunk, Job, Partial, Work, add_in_place, add_to_copy, map_step, sum_in_order, tasks_of
+from dmvf.engine.graphs import Chunk, Job, Partial, Work, add_in_place, add_to_copy, pass_graph, sum_in_order
 from dmvf.engine.packing import pack
 from dmvf.engine.passes import size_of
 from dmvf.engine.plan import DRIVER_TOTAL_BYTES, DRIVER_TOTALS
@@ -78,6 +79,7 @@ class Workers:
         self.homes: list[str] = []
         # Inputs that make their lost blocks again: each has `repair(lost)`.
         self.repairable: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._finished: list[Any] = []
         self._leases: dict[str, Any] = {}
         self._threads: dict[str, int] = {}
         self._unreachable: set[str] = set()
@@ -96,6 +98,7 @@ class Workers:
 
     def close(self) -> None:
         """Empty the stores before the cluster may shut down. Where that fails, the end of the lease does it."""
+        self._release_finished()
         if self._leases and self.client.status == "running":
             closing = self.client.run(
                 worker.close_store, self.job, workers=self.addresses, on_error="ignore", asynchronous=True
@@ -145,25 +148,30 @@ class Workers:
     def run(self, work: Work, sources: Sequence[Any]) -> Any:
         """Return the pass's total."""
         job: Any = ShippedJob(work, sources, self)
-        layout, scattered = work.layout, []
-        if job.__sizeof__() * len(layout.spans) > _INLINE_BYTES:
-            scatter = self.client.scatter([job], workers=[layout.homes[0]], hash=False, asynchronous=True)
-            scattered = self.watch(scatter, self._leases)
-        heights, homes = tuple(span.stop - span.start for span in layout.spans), layout.homes
-        totals = map_step(scattered[0] if scattered else job, work.name, len(sources), heights)
+        homes, scattered = work.layout.homes, []
+        if job.__sizeof__() * len(homes) > _INLINE_BYTES:
+            scatter = self.client.scatter([job], workers=[homes[0]], hash=False, asynchronous=True)
+            (job,) = scattered = self.watch(scatter, self._leases)
         n_results = DRIVER_TOTALS if size_of(work.declared.sums) <= DRIVER_TOTAL_BYTES else 1
+        graph, keys = pass_graph(work, len(sources), job, add_to_copy, n_results)
+        # Given a plain dict, the client would hash every task, with the job in it.
         with dask.annotate(workers=lambda key: [homes[key[1]]]):
-            futures = self.client.get(*tasks_of(totals, add_to_copy, n_results), sync=False)
+            futures = self.client.get(HighLevelGraph.from_collections(work.name, graph), keys, sync=False)
         return sum_in_order(self.gather(futures, *scattered), add_in_place).get()
 
     def gather(self, futures: list[Any], *others: Any) -> list[Any]:
-        """Return the results. Then, or on any error, let go of these futures and the others."""
+        """Return the results of futures that were just submitted. They and the `others` go at the next call.
+
+        Dask's messages wait some milliseconds after each other, so letting go now would hold up the next pass.
+        """
+        self._release_finished()
+        self._finished = [*futures, *others]
         try:
             # Releasing the futures ends Dask's gather. Cancelled, it would log a traceback for each.
             return self.watch(self.client.gather(futures, asynchronous=True), self._leases, cancel=False)
-        finally:
-            for future in (*futures, *others):
-                future.release()
+        except BaseException:
+            self._release_finished()
+            raise
 
     def ask(self, addresses: Sequence[str], function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """Call a function on these workers, beside their tasks."""
@@ -229,6 +237,10 @@ class Workers:
                 return self._replace_lost(loss)
             except WorkerLost as again:
                 loss, n_losses = str(again), n_losses + 1
+
+    def _release_finished(self) -> None:
+        while self._finished:
+            self._finished.pop().release()
 
     def _replace_lost(self, loss: str) -> None:
         known = [address for address in self.client.nthreads() if address in self._leases]
