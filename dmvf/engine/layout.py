@@ -37,8 +37,7 @@ def read_rows(source: Any, rows: slice) -> Any:
 
 
 def read_blocks(source: Any, layout: Layout, span: slice) -> Iterator[Any]:
-    """A source with `read_span` makes a task's rows at once."""
-    if hasattr(source, "read_span"):
-        whole = source.read_span(span)
-        return (whole[rows.start - span.start : rows.stop - span.start] for rows in layout.blocks(span))
+    """A source with `read_blocks` makes all of a task's blocks itself."""
+    if hasattr(source, "read_blocks"):
+        return source.read_blocks(layout.blocks(span))
     return (read_rows(source, rows) for rows in layout.blocks(span))

@@ -5,7 +5,8 @@ each target group; then each group adds up its pieces. At most one row moves for
 """
 
 import itertools
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from dmvf.engine.passes import Pass, Spec
 from dmvf.engine.placed import Kept
 from dmvf.engine.plan import Plan
 from dmvf.engine.shuffle import BUFFER_BYTES, Inbox, Outbox, Shuffle
-from dmvf.kernels.algebra.graphs import add_neighbours, sum_by_target
+from dmvf.kernels.algebra.graphs import sum_by_target, sum_neighbours
 from dmvf.kernels.algebra.sparse import transpose
 from dmvf.kernels.blocks import Csr, cast, slices, stack
 from dmvf.storage.matrices import Matrix, from_scipy
@@ -95,11 +96,16 @@ class _Sums:
     inboxes: dict[int, Inbox]  # by each group's first row
     row: Spec
 
-    def read_span(self, group: slice) -> np.ndarray:
-        sums = np.zeros((group.stop - group.start, *self.row.shape), self.row.dtype)
-        for targets, piece in self.inboxes[group.start].parcels():
-            sum_by_target(np.arange(len(piece), dtype=np.int32), targets, np.ones(len(piece), sums.dtype), piece, sums)
-        return sums
+    def read_blocks(self, blocks: list[slice]) -> Iterator[np.ndarray]:
+        """Add each piece to all of a group's blocks, so that only one piece is held at a time."""
+        starts = [rows.start - blocks[0].start for rows in blocks]
+        sums = deque(np.zeros((rows.stop - rows.start, *self.row.shape), self.row.dtype) for rows in blocks)
+        for targets, piece in self.inboxes[blocks[0].start].parcels():
+            places, ones = np.arange(len(piece), dtype=np.int32), np.ones(len(piece), piece.dtype)
+            cuts = [*np.searchsorted(targets, starts).tolist(), len(piece)]
+            for block, start, run in zip(sums, starts, map(slice, cuts, cuts[1:]), strict=True):
+                sum_by_target(places[run], targets[run] - np.int32(start), ones[run], piece, block)
+        return (sums.popleft() for _ in blocks)
 
 
 def _gather_rows(read: Any, values: np.ndarray, rows: slice) -> np.ndarray:
@@ -107,8 +113,8 @@ def _gather_rows(read: Any, values: np.ndarray, rows: slice) -> np.ndarray:
 
 
 def _multiply(entries: Csr, values: np.ndarray) -> np.ndarray:
-    sums = np.zeros((len(entries), values.shape[1]), values.dtype)
-    add_neighbours(sums, entries.data, entries.indices, entries.indptr, values)
+    sums = np.empty((len(entries), values.shape[1]), values.dtype)
+    sum_neighbours(sums, entries.data, entries.indices, entries.indptr, values)
     return sums
 
 

@@ -1,5 +1,7 @@
 """The Dask graphs of the passes, and what their declarations promise."""
 
+import pickle
+
 import dask
 import numpy as np
 import pytest
@@ -19,59 +21,60 @@ VIEWS, _ = dmvf.datasets.make_clusters(120, (6, 4), 3)
 
 @pytest.fixture
 def submitted(client, monkeypatch):
-    """By the name of each step, its last Dask array of totals and the tasks that were made of that."""
-    found = {}
+    """By the name of each step, the last graph that the cluster was given for it."""
+    found, get = {}, client.get
 
-    def note(totals, *more):
-        graph, keys = graphs.tasks_of(totals, *more)
-        found[totals.name.split("-")[1]] = totals, graph
-        return graph, keys
+    def note(graph, *more, **options):
+        (name,) = graph.layers
+        found[name] = dict(graph)
+        return get(graph, *more, **options)
 
-    monkeypatch.setattr(workers, "tasks_of", note)
+    monkeypatch.setattr(client, "get", note)
     monkeypatch.setattr(workers, "DRIVER_TOTALS", 1)
     with dask.config.set({"dmvf.block-rows": 20}):
         yield found
 
 
-def inputs_of(totals):
-    """Check that the step maps over the blocks of its inputs, and return how many there are."""
-    layers, step = totals.dask.layers, totals.dask.layers[totals.name]
-    inputs = sorted(totals.dask.dependencies[totals.name])
-    assert all(isinstance(layers[name], Blockwise) for name in [totals.name, *inputs])
-    assert [name for name, index in step.indices if index == step.output_indices] == inputs
-    for task, (key, node) in enumerate(sorted(step.items())):
-        assert (key, node.dependencies) == ((totals.name, task), {(name, task) for name in inputs})
-    return len(inputs)
+def inputs_of(graph):
+    """Check that a graph is a fused `map_blocks` on two tasks, and a sum. Return the number of its input arrays."""
+    first, second, total = graph.values()
+    assert total.dependencies == {first.key, second.key}
+    counts = set()
+    for task in (first, second):
+        fused, *_ = pickle.loads(task.args[0]).args
+        inputs = {key for key in fused if key.startswith("dmvf-input")}
+        assert fused["dmvf-step"].dependencies == inputs
+        counts.add(len(inputs))
+    return counts.pop()
 
 
 def test_the_indicator_search_maps_over_blocks_of_samples(submitted):
     dmvf.DeepMVC(3, max_iter=2).fit(VIEWS)
-    totals, graph = submitted["search_indicator"]
-    assert totals.chunks == ((60, 60),)
-    assert inputs_of(totals) == 4  # the views, the labels, the sample weights and the bounds
-    (total,) = (node for key, node in graph.items() if key[0].startswith("dmvf-sum"))
-    assert total.dependencies == {(totals.name, 0), (totals.name, 1)}
-    assert len(graph) == 3
+    assert inputs_of(submitted["search_indicator"]) == 4  # the views, the labels, the sample weights and the bounds
 
 
 def test_lces_products_are_blockwise(submitted):
     dmvf.LCE(3, max_iter=2).fit(*lce_case(120))
-    found = {name: inputs_of(submitted[name][0]) for name in ("update_items", "send_along_edges", "add_graph_penalty")}
+    found = {name: inputs_of(submitted[name]) for name in ("update_items", "send_along_edges", "add_graph_penalty")}
     assert found == {"update_items": 4, "send_along_edges": 2, "add_graph_penalty": 3}
 
 
 def test_the_edges_carry_blocks_and_their_products():
-    def add_gram(block, gram):
-        gram += block.T @ block
+    def add_product(x, w, product):
+        product += x.T @ w
 
-    values, layout = np.random.default_rng(0).random((50, 3)), Layout((slice(0, 30), slice(30, 50)), 10)
-    job = graphs.Job(graphs.Work(Pass(add_gram, sums=spec(3, 3)), layout, (), ()), [values])
-    totals = graphs.map_step(job, "gram", 1, (30, 20))
-    (samples,) = totals.dask.dependencies[totals.name]
+    x, w = np.random.default_rng(0).random((2, 50, 3))
+    layout, totals = Layout((slice(0, 30), slice(30, 50)), 10), graphs.map_step(2, (30, 20))
+    job = graphs.Job(graphs.Work(Pass(add_product, sums=spec(3, 3)), layout, (), ()), [x, w])
+    inputs = sorted(totals.dask.dependencies[totals.name])
+    assert totals.chunks == ((30, 20),)
+    assert all(isinstance(totals.dask.layers[name], Blockwise) for name in [*inputs, totals.name])
     for task, span in enumerate(layout.spans):
-        chunk, share = dask.get(dict(totals.dask), [(samples, task), (totals.name, task)])
-        assert_array_equal(np.concatenate(list(chunk.blocks(layout))), values[span])
-        assert_allclose(share.total, values[span].T @ values[span])
+        keys = [(name, task) for name in [*inputs, totals.name]]
+        assert totals.dask[keys[-1]].dependencies == set(keys[:-1])
+        *chunks, share = dask.get({**totals.dask, graphs.JOB_KEY: job}, keys)
+        assert_array_equal([np.concatenate(list(chunk.blocks(layout))) for chunk in chunks], [x[span], w[span]])
+        assert_allclose(share.total, x[span].T @ w[span])
 
 
 def test_a_long_task_on_a_cluster_adds_up_short_sums(monkeypatch):

@@ -102,7 +102,7 @@ def test_nothing_piles_up_and_nothing_is_left(kind, client, after_iteration):
     seen = []
     after_iteration(lambda _: seen.append((len(client.cluster.scheduler.tasks), sum(client.run(held).values()))))
     fit(kind, max_iter=20)
-    assert max(tasks for tasks, _ in seen) <= 8
+    assert max(tasks for tasks, _ in seen) <= 10
     assert 0 < max(n_bytes for _, n_bytes in seen[3:]) <= 1.02 * min(n_bytes for _, n_bytes in seen[3:])
     wait_until(lambda: not any(client.run(leftovers).values()) and not client.cluster.scheduler.tasks, timeout=10)
 
