@@ -154,7 +154,7 @@ def pass_graph(
     token, given = uuid.uuid4().hex, TaskRef(job.key) if hasattr(job, "key") else DataNode(None, job)
     steps = _fused_steps(n_sources, tuple(span.stop - span.start for span in work.layout.spans))
     level = [(f"dmvf-{work.name}-{token}", task) for task in range(len(steps))]
-    graph = {key: Task(key, _run_fused, step, given) for key, step in zip(level, steps, strict=True)}
+    graph: dict[Any, Any] = {key: Task(key, _run_fused, step, given) for key, step in zip(level, steps, strict=True)}
 
     def add_task(left: Any, right: Any) -> Any:
         key = f"dmvf-sum-{token}", left[1], len(graph)

@@ -27,6 +27,8 @@ from dmvf.storage.matrices import MappedMatrix, Matrix
 
 # Python with NumPy, Dask, Numba and scikit-learn, at the peak of compiling the kernels.
 RUNTIME_BYTES = 440 * 10**6
+# scikit-learn's part of that, which workers do not import.
+_ESTIMATOR_BYTES = 60 * 10**6
 # DuckDB's code, if files were converted first. Any job that can spare it leaves this free too.
 _HEADROOM_BYTES = 45 * 10**6
 # Larger blocks leave the cache, so they are faster only where the running total is larger still.
@@ -194,7 +196,7 @@ class _Job:
         if n_workers:
             # Each task has its own copy of what is shared, and adding two totals makes a third.
             per_thread += needs.shared_bytes + 2 * needs.total_bytes
-            choices, base = [self.resources.worker_threads], self.runtime_bytes + needs.shared_bytes
+            choices, base = [self.resources.worker_threads], self.runtime_bytes - _ESTIMATOR_BYTES + needs.shared_bytes
         else:
             choices, base = [*range(min(self.resources.driver_threads, useful), 0, -1)], self.driver_bytes
         divisions, task_rows = [], _MAX_WORKER_TASK_ROWS if n_workers else MAX_SUMMED_ROWS

@@ -22,14 +22,14 @@ VIEWS, _ = dmvf.datasets.make_clusters(120, (6, 4), 3)
 @pytest.fixture
 def submitted(client, monkeypatch):
     """By the name of each step, the last graph that the cluster was given for it."""
-    found, get = {}, client.get
+    found = {}
 
-    def note(graph, *more, **options):
-        (name,) = graph.layers
-        found[name] = dict(graph)
-        return get(graph, *more, **options)
+    def note(work, *more):
+        graph, keys = graphs.pass_graph(work, *more)
+        found[work.name] = graph
+        return graph, keys
 
-    monkeypatch.setattr(client, "get", note)
+    monkeypatch.setattr(workers, "pass_graph", note)
     monkeypatch.setattr(workers, "DRIVER_TOTALS", 1)
     with dask.config.set({"dmvf.block-rows": 20}):
         yield found

@@ -65,8 +65,8 @@ def reads(monkeypatch):
     """Count the bytes read from each file."""
     counts, read = Counter(), files.read_checked
 
-    def counting(url, *more):
-        content = read(url, *more)
+    def counting(url, *more, **options):
+        content = read(url, *more, **options)
         counts[url] += content.nbytes
         return content
 
