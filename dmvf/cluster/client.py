@@ -86,8 +86,7 @@ def wait_for_workers(client: Client, endpoint: Endpoint, config: Config, deadlin
 @contextmanager
 def patient_scheduler(client: Client, timeout: float) -> Iterator[None]:
     """Make the scheduler outlast dying workers without waiting for ever, then put its settings back."""
-    # By default Dask queues a second task on a busy worker, which may then finish long after the others.
-    settings = {"allowed_failures": ALLOWED_FAILURES, "no_workers_timeout": timeout, "WORKER_SATURATION": 1.0}
+    settings = {"allowed_failures": ALLOWED_FAILURES, "no_workers_timeout": timeout}
     before = client.run_on_scheduler(swap_settings, settings)
     try:
         yield

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import json
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
@@ -101,7 +102,8 @@ class DaskMatrix(Matrix):
         """Yield a frame's index, in parts."""
 
         def fetch(band: int) -> np.ndarray:
-            return self._shelf.fetch(self._chunks[band, 0].home, ("ids", band))
+            ids = json.loads(self._shelf.fetch(self._chunks[band, 0].home, ("ids", band)).tobytes())
+            return np.array(ids, object if isinstance(ids[0], str) else np.int64)
 
         for band in range(len(self._tops) - 1):
             if self._chunks[band, 0].cuts[-1]:
@@ -200,7 +202,8 @@ class _Keeper:
         if 0 in chunk.shape:
             return _Chunk(home, [chunk.shape[0]], chunk.shape[1], np.dtype(bool), False, 0, None)
         if self._is_frame:
-            shelf.put(("ids", band), as_ids(chunk.index))
+            # As bytes, they can go to disk like any numbers.
+            shelf.put(("ids", band), np.frombuffer(json.dumps(as_ids(chunk.index).tolist()).encode(), np.uint8))
         matrix = as_matrix(
             frame_values(chunk, self._name) if self._is_frame else chunk, f"block {band} of {self._name}"
         )

@@ -53,7 +53,8 @@ class Engine:
         self._client = active_client()
         self.resources = find_resources(max_memory, n_jobs, list_workers(self._client) if self._client else [])
         self.scratch, self._work_dir = Scratch(work_dir), work_dir
-        self.report: Callable[[str], object] = str  # hears of what makes a cluster slower than it might be
+        # Hears of lost workers, and of what makes a cluster slower than it might be.
+        self.report: Callable[[str], object] = lambda _: None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "Engine":

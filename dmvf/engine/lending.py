@@ -18,9 +18,8 @@ from dmvf.engine import worker
 from dmvf.engine.layout import read_rows
 from dmvf.engine.resources import active_client
 from dmvf.errors import ClusterError
-from dmvf.storage import files, metadata
+from dmvf.storage import files
 from dmvf.storage.bundles import chunked_parts
-from dmvf.storage.chunks import ChunkedArray
 from dmvf.storage.foreign import ForeignArray
 
 # The driver serves this many blocks at a time, and each is copied about this often on its way.
@@ -49,77 +48,71 @@ class Lent:
         if (client := active_client()) is None:
             return Lent, (self.source,)
         _serve(client)
-        direct = self.source if self._signature is not None else None
-        return Borrowed, (client.id, self._token, direct, self._signature)
+        return Borrowed, (client.id, self._token, self.source if self._url else None, self._marks)
 
     def __dask_tokenize__(self) -> str:
         return self._token
 
-    @cached_property
-    def _signature(self) -> Any:
-        return signature(self.source)
-
     def note_request(self, address: str) -> None:
-        if self._signature is not None and (report := self._report):
+        if self._url and (report := self._report):
             self._report = None
-            report(f"worker {address} cannot read {_stored_parts(self.source)[0].url}, so the driver sends it")
+            report(f"worker {address} cannot read {self._url}, so the driver sends it")
+
+    @cached_property
+    def _url(self) -> str | None:
+        """Where other processes might find the source. Another store may hold secrets, and must not travel."""
+        urls = [getattr(array, "url", None) for array in _arrays_of(self.source)]
+        return urls[0] if urls and all(urls) else None
+
+    @cached_property
+    def _marks(self) -> list[Any]:
+        return _marks_of(self.source)
 
 
 class Borrowed:
     """A `Lent` source, in another process."""
 
-    def __init__(self, client: str, token: str, direct: Any, expected: Any) -> None:
-        self._client, self._token, self._direct, self._expected = client, token, direct, expected
+    def __init__(self, client: str, token: str, stored: Any, marks: list[Any]) -> None:
+        self._client, self._token, self._stored, self._marks = client, token, stored, marks
 
     def read(self, rows: slice) -> Any:
-        if self._is_direct:
-            return read_rows(self._direct, rows)
+        if self._stored is not None:
+            try:
+                if self._is_the_same_store:
+                    return read_rows(self._stored, rows)
+            except Exception:  # File systems raise many types. If the store is damaged, the driver will say so.
+                if not worker.is_in_task():
+                    raise
+                self._stored = None
+        return self._ask_driver(rows)
+
+    @cached_property
+    def _is_the_same_store(self) -> bool:
+        return not worker.is_in_task() or _marks_of(self._stored) == self._marks
+
+    def _ask_driver(self, rows: slice) -> Any:
         ticket = secrets.token_hex(8)
         _awaited[ticket] = answer = concurrent.futures.Future[Any]()
         try:
-            worker.this_worker().log_event(
-                _TOPIC, {"request": [self._client, self._token, ticket, rows.start, rows.stop]}
-            )
+            request = [self._client, self._token, ticket, int(rows.start), int(rows.stop)]
+            worker.this_worker().log_event(_TOPIC, {"request": request})
             return worker.wait_for(answer)
         finally:
             del _awaited[ticket]
 
-    @cached_property
-    def _is_direct(self) -> bool:
-        if self._direct is None:
-            return False
-        try:
-            worker.this_worker()
-        except ValueError:  # Outside a task, there is nobody to ask.
-            return True
-        with suppress(Exception):  # File systems raise many types, as for missing credentials.
-            return signature(self._direct) == self._expected
-        return False
 
-
-def signature(source: Any) -> Any:
-    """Return what tells a store from another at the same path, or None if only this process can read the source."""
-    marks = [_mark(part) for part in _stored_parts(source)]
-    return marks if marks and None not in marks else None
-
-
-def _stored_parts(source: Any) -> list[Any]:
+def _arrays_of(source: Any) -> list[Any]:
     if hasattr(source, "arrays"):
         return list(source.arrays)
     return list(chunked_parts(source).values()) if hasattr(source, "__dict__") else []
 
 
-def _mark(array: Any) -> Any:
-    if isinstance(array, ChunkedArray):
-        with suppress(OSError):
-            return array.nbytes and files.stored_checksums([array.first_chunk_url])
-    elif isinstance(array, ForeignArray) and array.url:
-        if not files.is_local(array.url):
-            return metadata.is_store(array.url)
-        # Another program's store has no checksums to tell it from a stale copy.
-        with suppress(OSError):
-            return (status := os.stat(array.url)).st_ino, status.st_mtime_ns
-    return None
+def _marks_of(source: Any) -> list[Any]:
+    """dmvf's own chunks are known by their checksums. Tell another program's folder from a stale copy of it."""
+    urls = [array.url for array in _arrays_of(source) if isinstance(array, ForeignArray) and array.url]
+    with suppress(OSError):
+        return [(status.st_ino, status.st_mtime_ns) for status in map(os.stat, filter(files.is_local, urls))]
+    return []
 
 
 def _serve(client: Any) -> None:

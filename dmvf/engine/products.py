@@ -5,6 +5,7 @@ each target group; then each group adds up its pieces. At most one row moves for
 """
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ class SplitProduct:
         starts = [group.start for group in groups.spans] + [len(values)]
         # A group's number is its place among the tasks.
         numbered = Layout(tuple(slices(len(groups.spans), 1)), 1, groups.homes)
-        pieces = Shuffle(engine, numbered, 0, min(BUFFER_BYTES, engine.plan.thread_bytes // 4))
+        pieces = Shuffle(engine, numbered, math.inf, min(BUFFER_BYTES, engine.plan.thread_bytes // 4))
         whole_groups = engine.layout(self._groups, len(values))
         pieces.send(Pass(send_along_edges), [self._routes, values], [np.array(starts)], whole_groups)
         inboxes = {start: pieces.inbox(group) for group, start in enumerate(starts[:-1])}

@@ -3,6 +3,7 @@
 On a cluster, the arrays go straight to the worker that will read them. The driver learns only which groups got any.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -83,15 +84,13 @@ class Outbox:
 class Shuffle:
     """Messages to some `groups`, given as their number or their layout. They last as long as this or an inbox does.
 
-    On threads, `room` bytes of them stay in memory, and the rest goes through scratch storage.
+    On threads they go through scratch storage, unless `n_bytes`, their expected size, is small.
     """
 
-    def __init__(
-        self, engine: Engine, groups: int | Layout, room: float | None = None, buffer_bytes: int = BUFFER_BYTES
-    ) -> None:
+    def __init__(self, engine: Engine, groups: int | Layout, n_bytes: float, buffer_bytes: int = BUFFER_BYTES) -> None:
         self._engine, self._buffer_bytes, self._n_turns = engine, buffer_bytes, 0
         self._groups = groups if isinstance(groups, Layout) else engine.layout_of(groups)
-        self._shelf = engine.new_shelf(BUFFER_BYTES * engine.plan.results_in_memory if room is None else room)
+        self._shelf = engine.new_shelf(math.inf if engine.plan.results_in_memory and n_bytes <= BUFFER_BYTES else 0)
         self._addressed = np.zeros(self._groups.spans[-1].stop, bool)
 
     def send(

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from dmvf.engine.allocator import reusing_despite_dask
@@ -50,6 +50,12 @@ def this_worker() -> Any:
     from distributed import get_worker
 
     return get_worker()
+
+
+def is_in_task() -> bool:
+    with suppress(ValueError):
+        return this_worker() is not None
+    return False
 
 
 def has_store(job: str, dask_worker: Any) -> bool:

@@ -93,7 +93,7 @@ def find_neighbours(
     for turn in range(n_rounds):
         # The first round notes each row's cells for the others.
         writes = (spec(n_copies, dtype=np.int16),) if turn == 0 and n_rounds > 1 else ()
-        sent = Shuffle(engine, n_cells)
+        sent = Shuffle(engine, n_cells, n_bytes)
         inputs, shared = [views, cells, range(n_rows)], [search, centres, n_copies, range(turn, n_cells, n_rounds)]
         written = sent.send(Pass(_send_to_cells, writes=writes), inputs, shared)
         cells = written[0] if writes else cells

@@ -126,7 +126,7 @@ def build_graph(
     groups, report = slices(n_rows, group_rows), partial(_report, group_rows)
 
     def build() -> Matrix:
-        found, edges = Shuffle(engine, len(groups)), Shuffle(engine, len(groups))
+        found, edges = (Shuffle(engine, len(groups), 2 * _EDGE_BYTES * n_rows * n_neighbors) for _ in range(2))
         if method == "exact" or (method == "auto" and n_rows <= AUTO_EXACT_ROWS):
             for lists in exact.find_neighbours(engine, views, n_neighbors):
                 found.send_for_each(report, [lists])

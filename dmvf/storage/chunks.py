@@ -8,14 +8,12 @@ import base64
 import math
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import crc32c
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dmvf.errors import DmvfError
 from dmvf.storage import files, metadata
 from dmvf.storage.scratch import is_scratch
 from dmvf.storage.sliced import SlicedArray
@@ -58,20 +56,10 @@ class ChunkedArray(SlicedArray):
         return [self._chunk_url(index) for index in range(-(-len(self) // self.chunk_rows) if self.nbytes else 0)]
 
     @property
-    def first_chunk_url(self) -> str:
-        return self._chunk_url(0)
-
-    @property
     def digest(self) -> int:
         """A checksum of all the values of a finished array."""
         assert self._checksums is not None
         return crc32c.crc32c(self._checksums.tobytes())
-
-    def is_current(self) -> bool:
-        """Tell whether the store still holds this very array."""
-        with suppress(DmvfError, KeyError):
-            return ChunkedArray.open(self.url).digest == self.digest
-        return False
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(len(self))

@@ -150,7 +150,12 @@ def _columns_of(frame: Any, name: str, features: Any, reading: Mapping[str, Any]
     taken = set() if features is None else set(map(str, features))
     names = [column for column in labels if column not in taken]
     is_default = is_instance(frame.index, "pandas", "RangeIndex") and frame_ids(frame.index[:1]) is None
-    first_rows = cache(lambda: next((part for part in partitions_of(frame) if len(part)), frame)[:HEAD_ROWS])
+
+    @cache
+    def first_rows() -> Any:
+        # Cut where they are, since whole partitions would go to the driver.
+        heads = frame.map_partitions(methodcaller("head", HEAD_ROWS)) if is_dask_frame(frame) else frame
+        return next((part for part in partitions_of(heads) if len(part)), frame)[:HEAD_ROWS]
 
     def values_of(part: Any, column: str) -> Any:
         return part.index if column == index else part[labels[column]]

@@ -20,11 +20,9 @@ from typing import Any
 import dask
 import numpy as np
 
-from dmvf.errors import DmvfError
 from dmvf.storage import files
 from dmvf.storage.bundles import chunked_parts
 from dmvf.storage.chunks import ChunkedArray
-from dmvf.storage.scratch import Scratch
 
 # More than this is opened or copied in the background, so that loading stays quick.
 _OPENED_AT_ONCE, _COPIED_AT_ONCE = 8192, 32 << 20
@@ -37,9 +35,9 @@ def keep(url: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
     spares, kept = _Spares(), dict(arrays)
     for name, array in arrays.items():
         if isinstance(array, ChunkedArray):
-            kept[name] = _KeptArray(array, spares, url)
+            kept[name] = _KeptArray(array, spares)
         else:
-            vars(array).update({key: _KeptArray(part, spares, url) for key, part in chunked_parts(array).items()})
+            vars(array).update({key: _KeptArray(part, spares) for key, part in chunked_parts(array).items()})
     parts = [part for array in kept.values() for part in chunked_parts(array).values()]
     spares.secure(url, [chunk for part in parts for chunk in part.chunk_urls], sum(part.nbytes for part in parts))
     return kept
@@ -133,22 +131,9 @@ def _keeps_open_files(url: str) -> bool:
 class _KeptArray(ChunkedArray):
     """Reads its store for as long as that has the chunks that it listed, and the spares from then on."""
 
-    def __init__(self, stored: ChunkedArray, spares: _Spares, store: str) -> None:
+    def __init__(self, stored: ChunkedArray, spares: _Spares) -> None:
         vars(self).update(vars(stored))
-        self._stored, self._spares, self._store = stored, spares, store
-        self._is_gone, self._restoring = False, threading.Lock()
-        self._shared = stored
-
-    @property
-    def url(self) -> str:  # type: ignore[override]
-        """Where other processes can read the array."""
-        return self._for_others().url
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._for_others().__reduce__()
-
-    def _chunk_url(self, index: int) -> str:
-        return self._stored._chunk_url(index)
+        self._spares, self._is_gone = spares, False
 
     def _is_scratch(self) -> bool:
         return False
@@ -164,16 +149,3 @@ class _KeptArray(ChunkedArray):
                 raise
         self._is_gone = True
         return super()._read_chunk(index, out, spare)
-
-    def _for_others(self) -> ChunkedArray:
-        """A cluster's workers cannot reach the spares, so once the store is gone they get a copy beside it."""
-        with self._restoring:
-            if self._shared is self._stored and not self._stored.is_current():
-                scratch = Scratch(self._store.rpartition("/")[0] or "/")
-                try:
-                    folder = scratch.new_folder()
-                except DmvfError:  # A read-only place. Workers on this host can still be served.
-                    folder = (scratch := Scratch(None)).new_folder()
-                self._shared = self.copy_to(folder)
-                scratch.tie(folder, self)
-            return self._shared

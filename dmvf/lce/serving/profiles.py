@@ -1,8 +1,7 @@
 """Users' profiles: the sum of each user's items' content, N(Xuᵀ·Xs), cut to a bounded size."""
 
 import bisect
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -58,7 +57,10 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
     is_roomy = plan.keeps_blocks and not plan.n_workers
     in_one = is_roomy and n_bytes <= min(3 * plan.input_bytes, plan.max_memory - resident_bytes())
     shares = cap / np.maximum(user_counts, 1)
-    parts = engine.attempt(partial(_sum_by_group, engine, data, shares, None if in_one else groups, length))
+    if in_one:
+        parts = _sum_in_memory(engine, data, shares, length)
+    else:
+        parts = engine.attempt(partial(_sum_by_group, engine, data, shares, groups, 8 * work.sum(), length))
     nothing = Csr(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(1, np.int64), n_features)
     users = np.concatenate([nothing.indices, *(users for users, _ in parts)])
     profiles = stack([nothing, *(part for _, part in parts)])
@@ -69,19 +71,26 @@ def learn_profiles(engine: Engine, data: Views, user_counts: np.ndarray, row_val
 
 
 def _sum_by_group(
-    engine: Engine, data: Views, shares: np.ndarray, groups: np.ndarray | None, length: int
+    engine: Engine, data: Views, shares: np.ndarray, groups: np.ndarray, n_bytes: float, length: int
 ) -> list[tuple[np.ndarray, Csr]]:
-    """Return users and their profiles, in parts. Without `groups`, all users are in one, which stays in memory."""
-    sent = Shuffle(engine, 1, math.inf) if groups is None else Shuffle(engine, int(groups[-1]) + 1)
-    addresses = np.zeros(len(shares), np.int32) if groups is None else groups
-    sent.send(Pass(_send_to_users), [data, range(data.n_rows)], [shares, addresses])
-    read = partial(_read_group, sum(data.widths[:-1]))
-    if groups is not None or not sent.inboxes:
-        return engine.map(partial(_sum_profiles, read, length), sent.inboxes)
-    users, weights, items = read(sent.inbox(0))
-    del sent
+    """Return users and their profiles, in parts."""
+    inboxes = _regroup(engine, data, shares, groups, n_bytes)
+    return engine.map(partial(_sum_profiles, sum(data.widths[:-1]), length), inboxes)
+
+
+def _sum_in_memory(engine: Engine, data: Views, shares: np.ndarray, length: int) -> list[tuple[np.ndarray, Csr]]:
+    """Do as `_sum_by_group` does, with all users in one group that the threads share."""
+    if not (inboxes := _regroup(engine, data, shares, np.zeros(len(shares), np.int32), 0)):
+        return []
+    users, weights, items = _read_group(sum(data.widths[:-1]), inboxes.pop())
     runs = engine.layout_of(len(users)).spans
     return engine.map(lambda run: (users[run], largest_of_sums(weights[run], items, length)), runs)
+
+
+def _regroup(engine: Engine, data: Views, shares: np.ndarray, groups: np.ndarray, n_bytes: float) -> list[Inbox]:
+    sent = Shuffle(engine, int(groups[-1]) + 1, n_bytes)
+    sent.send(Pass(_send_to_users), [data, range(data.n_rows)], [shares, groups])
+    return sent.inboxes
 
 
 def _add_full_rows(X: Sequence[Block], sums: np.ndarray) -> None:
@@ -120,8 +129,6 @@ def _read_group(n_features: int, inbox: Inbox) -> tuple[np.ndarray, Csr, Csr]:
     return (first + present).astype(np.int32), by_user, Csr(data, indices, offsets_of(lengths), n_features)
 
 
-def _sum_profiles(
-    read: Callable[[Inbox], tuple[np.ndarray, Csr, Csr]], length: int, inbox: Inbox
-) -> tuple[np.ndarray, Csr]:
-    users, weights, items = read(inbox)
+def _sum_profiles(n_features: int, length: int, inbox: Inbox) -> tuple[np.ndarray, Csr]:
+    users, weights, items = _read_group(n_features, inbox)
     return users, largest_of_sums(weights, items, length)

@@ -21,7 +21,7 @@ def load_job(path: str, data: str | None, output: str | None) -> Job:
 
     folder = output or found["output"]
     if "://" in folder or (os.path.exists(folder) and not os.path.isdir(folder)):
-        problem = f"{folder} is not a local folder. On a cluster, name one on a shared disk."
+        problem = f"{folder} is not a local folder. Name one on this machine's disk."
         raise document.error((("output",), problem))
 
     inputs, export = found["inputs"], found.get("export")
