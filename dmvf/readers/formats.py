@@ -13,10 +13,10 @@ from dmvf.kernels.blocks import slices
 from dmvf.readers.containers import find_object_reader, find_reader
 from dmvf.readers.reading import Reading
 from dmvf.readers.streams import suffix_of
-from dmvf.readers.tables.layouts import Expected
 from dmvf.readers.tables.logs import read_log
 from dmvf.readers.tables.roles import Vocabulary, id_candidates, is_log, log_roles, source_column, wide_roles
 from dmvf.readers.tables.table import Table
+from dmvf.readers.tables.text_layout import Expected
 from dmvf.readers.tables.transcribing import is_table_object
 from dmvf.readers.tables.wide import read_wide
 from dmvf.readers.views import View

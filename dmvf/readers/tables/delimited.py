@@ -14,8 +14,8 @@ from dmvf.errors import InputError
 from dmvf.readers.reading import Reading
 from dmvf.readers.streams import find_encoding, open_text
 from dmvf.readers.tables.cell_values import Batch, Grid
-from dmvf.readers.tables.layouts import Expected, find_layout
 from dmvf.readers.tables.records import UNIT_SEPARATOR, parse_records, ragged, refuse_swallowed_rows
+from dmvf.readers.tables.text_layout import Expected, find_layout
 from dmvf.storage.identifying import HEAD_ROWS
 from dmvf.storage.looks import is_nameless, looks_like_number
 

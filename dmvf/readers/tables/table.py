@@ -15,8 +15,8 @@ from dmvf.readers.streams import compression_of, decoding, open_bytes, suffix_of
 from dmvf.readers.tables.cell_values import Batch
 from dmvf.readers.tables.delimited import TextPart
 from dmvf.readers.tables.folders import list_parts
-from dmvf.readers.tables.layouts import Expected
 from dmvf.readers.tables.parquet import ParquetPart
+from dmvf.readers.tables.text_layout import Expected
 from dmvf.readers.tables.transcribing import WORKBOOK_SUFFIXES, transcribe_object, transcribe_sheet
 from dmvf.readers.workspace import Workspace
 from dmvf.storage import files

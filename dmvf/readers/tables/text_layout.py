@@ -26,7 +26,7 @@ _DELIMITERS = ("\t", "::", ";", ",", "|", " ")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     delimiter: str
     quotes: bool
     names: list[str]  # without a header, "1", "2", …
@@ -55,7 +55,7 @@ class Expected:
         ]
 
 
-def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected) -> Layout:
+def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected) -> TextLayout:
     skipped = reading.skip_rows or 0
     lines = [line.replace('\\"', "''") if re.match(r'"[^"]*" ', line) else line for line in lines]  # R's escapes
     delimiter, quotes, records = _split(url, lines[skipped:], skipped + 1, reading, expected.holds_labels)
@@ -94,7 +94,9 @@ def find_layout(url: str, lines: list[str], reading: Reading, expected: Expected
     places = [place for place, n in probed if not (n in not_numbers or looks_like_id(n) or is_nameless(n))]
     decimal = reading.decimal or {".": ",", ",": "."}.get(reading.thousands or "")
     decimal = decimal or _find_decimal(url, [[cells[place].strip() for cells in sample] for place in places], delimiter)
-    return Layout(delimiter, quotes, names, is_header, first_line, decimal, len(lines), is_from_r and delimiter != ",")
+    return TextLayout(
+        delimiter, quotes, names, is_header, first_line, decimal, len(lines), is_from_r and delimiter != ","
+    )
 
 
 def _split(
