@@ -52,7 +52,8 @@ def _distinct_integers(work: Workspace, log: str) -> list[str] | None:
         # The next batch may double a table, beside the old one.
         if 4 * sum(lookup.nbytes for lookup in lookups) > work.spare_bytes:
             return None
-    return [work.stage([pa.table({"id": lookup.keys()})]) for lookup in lookups]
+    # NumPy sorts them faster than DuckDB, which then finds them in order.
+    return [work.stage([pa.table({"id": np.sort(lookup.keys())})]) for lookup in lookups]
 
 
 def _looked_up(work: Workspace, query: str, row_ids: Ids, column_ids: Ids) -> Iterator[Part]:
