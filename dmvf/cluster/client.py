@@ -31,7 +31,12 @@ def open_client(config: Config) -> Iterator[Client]:
         deadline = time.monotonic() + config.timeout
         with explained(config):
             endpoint = stack.enter_context(in_background(cluster, config.timeout))
-            client = Client(endpoint.address, security=endpoint.security, timeout=config.timeout)
+            client = Client(
+                endpoint.address,
+                security=endpoint.security,
+                timeout=config.timeout,
+                direct_to_workers=endpoint.is_in_driver or None,
+            )
             stack.enter_context(client)
             stack.enter_context(patient_scheduler(client, config.timeout))
             wait_for_workers(client, endpoint, config, deadline)

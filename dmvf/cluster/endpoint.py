@@ -12,5 +12,7 @@ class Endpoint:
     address: str
     workers: int
     security: Security | None = None
+    # Whether the scheduler runs in the driver, which can then reach the workers as well as that can.
+    is_in_driver: bool = False
     # Set when workers cannot be started, so that the wait for them ends before its time-out.
     failure: str | None = None

@@ -66,7 +66,7 @@ async def supervise(
             logger.warning("Replacing worker %s: %s", name, reason)
 
     async with Scheduler(**PRIVATE_HTTP, **scheduler_options) as scheduler:
-        endpoint = Endpoint(scheduler.address, workers, scheduler.security)
+        endpoint = Endpoint(scheduler.address, workers, scheduler.security, is_in_driver=True)
         async with asyncio.TaskGroup() as group:
             places = [group.create_task(keep_filled(place)) for place in range(workers)]
             try:
