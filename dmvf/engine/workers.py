@@ -147,6 +147,8 @@ class Workers:
 
     def run(self, work: Work, sources: Sequence[Any]) -> Any:
         """Return the pass's total."""
+        # A shuffle or a layout may date from before a loss that an inner attempt has dealt with.
+        self.require_living([*work.layout.homes, *(work.mail.groups.homes if work.mail else ())])
         job: Any = ShippedJob(work, sources, self)
         homes, scattered = work.layout.homes, []
         if job.__sizeof__() * len(homes) > _INLINE_BYTES:

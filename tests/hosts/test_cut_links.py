@@ -40,16 +40,17 @@ def test_a_fit_outlasts_a_worker_and_gives_the_same_bits(
     undisturbed = driver.call(fit, cluster.config, method)
     jobs.assert_close(undisturbed, expected[method])
 
-    cut, checkpoint = Cut(network.hosts["worker1"], words), folder / "checkpoint" if has_checkpoint else None
+    cut, checkpoint = Cut(network.hosts["worker0"], words), folder / "checkpoint" if has_checkpoint else None
     try:
         found = driver.call(fit, cluster.config, method, checkpoint, on_progress=cut)
     finally:
         cut.host.plug_in()
-        cluster.restart("worker1")
+        cluster.restart("worker0")
 
     assert_equal(found, undisturbed)
     assert not any("Traceback" in line for line in cut.lines_after)
-    assert any("the others go on" in line for line in cut.lines_after)
+    _, *later_losses = [line for line in cut.lines_after if "the others go on" in line]
+    assert not any("cannot reach" in line for line in later_losses)  # Nobody waits for it a second time.
     assert any("resuming after iteration 2" in line for line in cut.lines_after) == has_checkpoint
 
 
