@@ -91,14 +91,14 @@ def long_sample_ids(folder, scale):
     _write_csv(folder / "labels.csv", id=ids[::-1], label=labels[::-1])
     return [
         (700, "fit deepmvc --view view.zarr --view view.csv --n-clusters 3 --max-iter 2 -o both.zarr"),
-        (560, "fit deepmvc --view view.zarr --n-clusters 3 --init kmeans --max-iter 2 -o model.zarr"),
-        (560, "plan deepmvc --view view.zarr --view view.zarr"),
-        (560, "predict model.zarr -o out.csv"),
-        (560, "transform model.zarr --view view.zarr -o out.parquet"),
+        (500, "fit deepmvc --view view.zarr --n-clusters 3 --init kmeans --max-iter 2 -o model.zarr"),
+        (500, "plan deepmvc --view view.zarr --view view.zarr"),
+        (500, "predict model.zarr -o out.csv"),
+        (500, "transform model.zarr --view view.zarr -o out.parquet"),
         (700, "evaluate deepmvc model.zarr --labels labels.csv"),
         (600, "sweep deepmvc --view view.zarr --n-clusters 2-3"),
-        (560, "report model.zarr --view view.zarr -o out.html"),
-        (560, "inspect model.zarr --verify"),
+        (500, "report model.zarr --view view.zarr -o out.html"),
+        (500, "inspect model.zarr --verify"),
     ]
 
 
@@ -214,7 +214,7 @@ def matlab_file(folder, scale):
 
 def demo(folder, scale):
     """The demo, which makes its own data."""
-    return [(560, "demo")]
+    return [(500, "demo")]
 
 
 SCENARIOS = (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dmvf.engine.plan import RUNTIME_BYTES, Shortfall, format_size
+from dmvf.engine.plan import Shortfall, format_size, runtime_bytes
 from dmvf.engine.resources import find_resources
 from dmvf.storage import files
 from dmvf.storage.bundles import read_bundle
@@ -37,12 +37,12 @@ def require_room_to_load(path: files.Location, max_memory: str | int | None) -> 
     n_features, budget = sum(record["results"]["view_widths_"]), find_resources(max_memory, None, []).driver_memory
     # LCE works out a projector as large as its content's components.
     derived = sum(array.nbytes for name, array in held.items() if name.startswith("content_components"))
-    fixed = RUNTIME_BYTES + derived + _LOADING_BYTES * n_features
+    fixed = runtime_bytes() + derived + _LOADING_BYTES * n_features
     # Text in memory is at most four times its stored size, beside the objects. The exact count reads all of it.
     if fixed + sum(4 * a.nbytes + 104 * len(a) if a.dtype == object else a.nbytes for a in held.values()) <= budget:
         return
     if fixed + (loaded := sum(map(loaded_bytes, held.values()))) > budget:
         # No plan can be made without the model, so name enough for any use of it.
-        enough = RUNTIME_BYTES + loaded + 2 * sum(a.nbytes for a in held.values()) + _USING_BYTES * n_features
+        enough = runtime_bytes() + loaded + 2 * sum(a.nbytes for a in held.values()) + _USING_BYTES * n_features
         uses = f"the model's {format_size(loaded)} of arrays and names, and for using them. Raise max_memory."
         raise Shortfall(f"max_memory is {format_size(budget)}", enough + _WORKING_BYTES, uses)

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-from sklearn.base import ClusterMixin
-from sklearn.utils.metadata_routing import UNUSED
 
-from dmvf.base.estimator import Estimator, finish
 from dmvf.base.footprint import held_bytes
-from dmvf.base.output import as_configured
+from dmvf.base.model import Model, finish
 from dmvf.base.parameters import require_integer
 from dmvf.deepmvc.centres import Centres
 from dmvf.deepmvc.dataset import Dataset
@@ -25,15 +22,11 @@ from dmvf.storage.batches import TABLE_BYTES
 from dmvf.storage.ids import Ids, row_ids_of
 
 
-class Clusters(ClusterMixin, Estimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class Clusters(Model):
     """The fitted side of `DeepMVC`."""
 
-    # scikit-learn takes every argument but X and y for metadata.
-    __metadata_request__transform: ClassVar = {"views": UNUSED}
-    __metadata_request__predict: ClassVar = {"views": UNUSED}
-
     _SAVED = (
-        *Estimator._SAVED,
+        *Model._SAVED,
         "cluster_centers_",
         "original_centers_",
         "cluster_sizes_",
@@ -63,10 +56,6 @@ class Clusters(ClusterMixin, Estimator, auto_wrap_output_keys=None):  # type: ig
         sizes = self._fit_parameters["hidden_layer_sizes"]
         return [fit_layers(*view, sizes) for view in zip(self.cluster_centers_, self.cluster_weights_, strict=True)]
 
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_sizes_)
-
     def fit_transform(self, views: Any, y: Any = None, *, mask: Any = None) -> Any:
         """Fit, and transform the same samples."""
         return self.fit(views, mask=mask).transform(views, mask=mask)
@@ -74,7 +63,7 @@ class Clusters(ClusterMixin, Estimator, auto_wrap_output_keys=None):  # type: ig
     def transform(self, views: Any, *, mask: Any = None) -> Any:
         """Return Σ_v a_v·‖x_v − μ_v‖ over the weighted views that a sample has, of shape (samples, clusters)."""
         results, row_ids = self._measure(views, mask, ["distances"])
-        return as_configured(self, results["distances"], views, row_ids)
+        return self._as_output(results["distances"], views, row_ids)
 
     def predict(self, views: Any, *, mask: Any = None) -> Any:
         """Return each sample's nearest cluster by `transform`, or −1 if it has no view."""

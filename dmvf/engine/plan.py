@@ -19,7 +19,7 @@ from dmvf.engine import lending
 from dmvf.engine.allocator import release_freed_memory
 from dmvf.engine.graphs import MAX_SUMMED_ROWS
 from dmvf.engine.passes import Needs
-from dmvf.engine.resources import Resources, resident_bytes
+from dmvf.engine.resources import Resources, is_command, resident_bytes
 from dmvf.errors import BudgetError
 from dmvf.storage.chunks import CHUNK_BYTES, ChunkedArray
 from dmvf.storage.foreign import ForeignArray
@@ -27,8 +27,8 @@ from dmvf.storage.matrices import MappedMatrix, Matrix
 
 # Python with NumPy, Dask, Numba and scikit-learn, at the peak of compiling the kernels.
 RUNTIME_BYTES = 440 * 10**6
-# scikit-learn's part of that, which workers do not import.
-_ESTIMATOR_BYTES = 60 * 10**6
+# The same without scikit-learn, which commands and workers do not import.
+LEAN_RUNTIME_BYTES = 380 * 10**6
 # DuckDB's code, if files were converted first. Any job that can spare it leaves this free too.
 _HEADROOM_BYTES = 45 * 10**6
 # Larger blocks leave the cache, so they are faster only where the running total is larger still.
@@ -119,8 +119,12 @@ class Shortfall(BudgetError):
         given, needed, uses = self.args
         return (
             f"{given}, but this job needs {format_size(needed * 1.01)}: "
-            f"{format_size(RUNTIME_BYTES)} for Python and its libraries, and the rest for {uses}"
+            f"{format_size(runtime_bytes())} for Python and its libraries, and the rest for {uses}"
         )
+
+
+def runtime_bytes() -> int:
+    return LEAN_RUNTIME_BYTES if is_command.is_set() else RUNTIME_BYTES
 
 
 def format_size(n_bytes: float) -> str:
@@ -132,7 +136,7 @@ def format_size(n_bytes: float) -> str:
 def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources) -> Plan:
     if 4 * resident_bytes() > resources.driver_memory:
         release_freed_memory()
-    job = _Job(matrices, dtype, needs, resources, RUNTIME_BYTES + _HEADROOM_BYTES)
+    job = _Job(matrices, dtype, needs, resources, _HEADROOM_BYTES)
     if resources.n_workers and job.is_small:
         with suppress(Shortfall):
             here = make_plan(matrices, dtype, needs, Resources(resources.driver_memory, resources.driver_threads))
@@ -142,7 +146,7 @@ def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resourc
     roomy = next((division for division in job.divisions() if job.room(division) >= job.sane_room), None)
     if roomy and (plan := job.plan_for(roomy)):
         return plan
-    tight = _Job(matrices, dtype, needs, resources, RUNTIME_BYTES)
+    tight = _Job(matrices, dtype, needs, resources, 0)
     if plan := tight.plan_for(tight.divisions()[-1]):
         return plan
     frugal = job.divisions()[-1]
@@ -166,13 +170,13 @@ class _Division:
 
 class _Job:
     def __init__(
-        self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources, runtime_bytes: int
+        self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources, headroom: int
     ) -> None:
-        self.runtime_bytes = runtime_bytes
+        self.runtime_bytes, self._worker_runtime_bytes = runtime_bytes() + headroom, LEAN_RUNTIME_BYTES + headroom
         self.matrices, self.dtype, self.needs, self.resources = matrices, dtype, needs, resources
         self.n_rows = len(matrices[0])
         self.budget = resources.worker_memory or resources.driver_memory
-        self.driver_bytes = runtime_bytes + needs.driver_bytes
+        self.driver_bytes = self.runtime_bytes + needs.driver_bytes
         if resources.n_workers:  # What is sent and received is copied on its way.
             n_totals = DRIVER_TOTALS if needs.total_bytes <= DRIVER_TOTAL_BYTES else 1
             self.driver_bytes += needs.shared_bytes + n_totals * needs.total_bytes
@@ -196,7 +200,7 @@ class _Job:
         if n_workers:
             # Each task has its own copy of what is shared, and adding two totals makes a third.
             per_thread += needs.shared_bytes + 2 * needs.total_bytes
-            choices, base = [self.resources.worker_threads], self.runtime_bytes - _ESTIMATOR_BYTES + needs.shared_bytes
+            choices, base = [self.resources.worker_threads], self._worker_runtime_bytes + needs.shared_bytes
         else:
             choices, base = [*range(min(self.resources.driver_threads, useful), 0, -1)], self.driver_bytes
         divisions, task_rows = [], _MAX_WORKER_TASK_ROWS if n_workers else MAX_SUMMED_ROWS

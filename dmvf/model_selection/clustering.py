@@ -1,23 +1,19 @@
 """Score DeepMVC against known labels, and choose the number of clusters without them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dmvf.base.parameters import require_integer
 from dmvf.deepmvc.init.sketch import MAX_CLUSTERS
+from dmvf.deepmvc.model import DeepMVCModel
 from dmvf.errors import InputError
 from dmvf.metrics import clustering_scores
 from dmvf.storage.frames import in_order_of
 
-if TYPE_CHECKING:  # Workers import this package, and need no scikit-learn.
-    from dmvf.deepmvc.estimator import DeepMVC
 
-
-def evaluate_deepmvc(model: DeepMVC, views: Any, labels: Any, *, mask: Any = None) -> dict[str, Any]:
+def evaluate_deepmvc(model: DeepMVCModel, views: Any, labels: Any, *, mask: Any = None) -> dict[str, Any]:
     """Fit a copy of `model`, and one from the k-means start as a baseline, and score both against `labels`.
 
     A Series of labels is matched with the views by ID. Returns `n_samples`, `n_clusters`
@@ -34,7 +30,7 @@ def evaluate_deepmvc(model: DeepMVC, views: Any, labels: Any, *, mask: Any = Non
 
 
 def sweep_deepmvc(
-    model: DeepMVC, views: Any, n_clusters: Iterable[int] = range(2, 13), *, mask: Any = None
+    model: DeepMVCModel, views: Any, n_clusters: Iterable[int] = range(2, 13), *, mask: Any = None
 ) -> dict[str, Any]:
     """Try each number of clusters on a sample, with `model`'s weighting, seed and resources. Needs no labels.
 

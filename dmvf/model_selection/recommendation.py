@@ -1,13 +1,11 @@
 """Evaluate and tune LCE on items that it has not seen."""
 
-from __future__ import annotations
-
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +16,7 @@ from dmvf.engine.signals import exit_on_sigterm
 from dmvf.errors import InputError
 from dmvf.kernels.blocks import Block, padded_width
 from dmvf.lce.inputs import open_inputs
+from dmvf.lce.model import LCEModel
 from dmvf.lce.serving.lists import MAX_RECOMMENDATIONS
 from dmvf.lce.serving.profiles import MAX_VALUES
 from dmvf.lce.serving.scoring import Scorer
@@ -30,9 +29,6 @@ from dmvf.storage import files, locks
 from dmvf.storage.checkpoints import Checkpoint
 from dmvf.storage.matrices import Matrix
 
-if TYPE_CHECKING:  # Workers import this package, and need no scikit-learn.
-    from dmvf.lce.estimator import LCE
-
 Scores = dict[str, float]
 SWEPT = ("n_components", "content_weight", "graph_weight", "regularization", "n_neighbors")
 DEFAULT_GRID = {"n_components": (50, 100, 200), "content_weight": (0.25, 0.5, 0.75)}
@@ -41,7 +37,7 @@ MAX_FITS = 10_000
 
 
 def evaluate_lce(
-    model: LCE,
+    model: LCEModel,
     content: Any,
     interactions: Any,
     graph: Any = None,
@@ -84,7 +80,7 @@ def evaluate_lce(
 
 
 def sweep_lce(
-    model: LCE,
+    model: LCEModel,
     content: Any,
     interactions: Any,
     graph: Any = None,
@@ -132,7 +128,7 @@ def sweep_lce(
             name = json.dumps([float(value) for value in settings.values()])
             progress.say(f"{'skipping' if name in done else 'fitting'} {index + 1}/{len(candidates)}: {shown}")
             if name not in done:
-                done.add(name, holdout.measure(_fit(candidate.set_params(verbose=0), holdout, graphs), items, n))
+                done.add(name, holdout.measure(_fit(candidate._with(verbose=0), holdout, graphs), items, n))
             results.append({"parameters": shown, "scores": done[name]})
         others = {name: holdout.measure(make(holdout), items, n) for name, make in _BASELINES.items()}
     results.sort(key=lambda result: -result["scores"][metric.replace("@n", f"@{n}")])
@@ -152,7 +148,7 @@ _BASELINES = {"profile": baselines.profile, "popularity": baselines.popularity}
 class _Scores(dict[str, Scores]):
     """The scores of a sweep's finished fits, which a checkpoint keeps."""
 
-    def __init__(self, path: files.Location | None, model: LCE, holdout: Holdout, n: int) -> None:
+    def __init__(self, path: files.Location | None, model: LCEModel, holdout: Holdout, n: int) -> None:
         self._checkpoint = None
         if path is None:
             return
@@ -174,7 +170,7 @@ class _Scores(dict[str, Scores]):
 
 @contextmanager
 def _holding_out(
-    models: Sequence[LCE],
+    models: Sequence[LCEModel],
     content: Any,
     interactions: Any,
     graph: Any,
@@ -198,7 +194,7 @@ def _holding_out(
         yield holdout, progress
 
 
-def _require_room(model: LCE, holdout: Holdout, n_items: int, n: int) -> None:
+def _require_room(model: LCEModel, holdout: Holdout, n_items: int, n: int) -> None:
     """Refuse now if any stage would be refused, and name a budget that is enough for all of them."""
     (*content, interactions), dtype = holdout.train, holdout.dtype
     n_users, row_bytes = interactions.shape[1], padded_width(model.n_components + 1, dtype) * dtype.itemsize
@@ -217,7 +213,7 @@ def _require_room(model: LCE, holdout: Holdout, n_items: int, n: int) -> None:
         raise max(refusals, key=lambda refusal: refusal.needed)
 
 
-def _expand(model: LCE, grid: Mapping[str, Sequence[Any]]) -> list[LCE]:
+def _expand(model: LCEModel, grid: Mapping[str, Sequence[Any]]) -> list[LCEModel]:
     for name, values in grid.items():
         require_choice("A key of grid", name, SWEPT)
         if np.ndim(values) != 1 or not len(values):
@@ -237,7 +233,7 @@ def _build_graph(holdout: Holdout, n_neighbors: int) -> Matrix:
     return neighbors.build_graph(holdout.engine, views, n_neighbors)
 
 
-def _fit(model: LCE, holdout: Holdout, build_graph: Callable[[int], Matrix]) -> Ranker:
+def _fit(model: LCEModel, holdout: Holdout, build_graph: Callable[[int], Matrix]) -> Ranker:
     graph = build_graph(model.n_neighbors) if holdout.graph is None and model.graph_weight > 0 else holdout.graph
     fitted = model._with(preprocess=None).fit(holdout.train[:-1], holdout.train[-1], graph)
     scorer = fitted._scorer()

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from dmvf.engine.allocator import release_freed_memory
-from dmvf.engine.plan import RUNTIME_BYTES, Shortfall, format_size
+from dmvf.engine.plan import Shortfall, format_size, runtime_bytes
 from dmvf.engine.resources import find_resources
 from dmvf.errors import InputError
 
@@ -71,9 +71,9 @@ def best_scores(table: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
 
 def sample_map(model: Any, views: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the places in a plane, and the clusters, of samples drawn from all over the views."""
-    if (budget := find_resources(model.max_memory, None, []).driver_memory) < RUNTIME_BYTES + _MAP_BYTES:
+    if (budget := find_resources(model.max_memory, None, []).driver_memory) < runtime_bytes() + _MAP_BYTES:
         uses = "a map of the samples. Raise max_memory, or leave out the views."
-        raise Shortfall(f"max_memory is {format_size(budget)}", RUNTIME_BYTES + _MAP_BYTES, uses)
+        raise Shortfall(f"max_memory is {format_size(budget)}", runtime_bytes() + _MAP_BYTES, uses)
     distances = model._measure(views, None, ["distances"])[0]["distances"]  # An array, whatever `set_output` says.
     rows = np.sort(np.random.default_rng(0).choice(len(distances), min(len(distances), MAP_SAMPLES), replace=False))
     with dask.config.set(scheduler="synchronous"):  # One chunk at a time, which no plan has to allow for.

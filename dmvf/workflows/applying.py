@@ -9,6 +9,7 @@ from dmvf.storage.batches import Axis, pair_batches, sample_batches
 from dmvf.storage.ids import row_ids_of
 from dmvf.workflows.computing import DEFAULT_COMPUTING, Computing, require_safe
 from dmvf.workflows.inputs import DeepMVCFiles
+from dmvf.workflows.methods import is_lce
 from dmvf.workflows.saved import fitted_ids, load_for_computing, write_results
 from dmvf.workflows.values import NO_KEYWORDS, Json, Keywords
 
@@ -34,7 +35,7 @@ def predict(
     computing = computing.beside(output)
     model = load_for_computing(model_path, computing)
 
-    if isinstance(model, dmvf.LCE):
+    if is_lce(model):
         if not views or mask:
             raise InputError(f"{model_path} is an LCE model. Name the new items with --content, and no --mask.")
         with dmvf.open_files(views, like=model, **reading, **computing.resources) as (content,):
@@ -71,17 +72,16 @@ def transform(
     dmvf.check_table_path(output, overwrite=overwrite)
     computing = computing.beside(output)
     model = load_for_computing(model_path, computing)
-    is_lce = isinstance(model, dmvf.LCE)
-    column, width = ("component", model.n_components) if is_lce else ("cluster", model.n_clusters)
+    column, width = ("component", model.n_components) if is_lce(model) else ("cluster", model.n_clusters)
 
     if not views:
-        if not is_lce:
+        if not is_lce(model):
             raise InputError("There are no samples to transform. Name their views with --view.")
         return write_results(sample_batches(fitted_ids(model), {column: model.embedding_}), output, overwrite)
 
     with dmvf.open_files(views, like=model, **reading, **computing.resources) as (new,):
         with computing.connect():
-            values = model.set_output(transform="default").transform(_loaded_if_small(new, width))
+            values = model.transform(_loaded_if_small(new, width))
         return write_results(sample_batches(row_ids_of(new), {column: values}), output, overwrite)
 
 

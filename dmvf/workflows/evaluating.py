@@ -12,6 +12,7 @@ from dmvf.errors import InputError
 from dmvf.storage.ids import row_ids_of
 from dmvf.workflows.computing import DEFAULT_COMPUTING, Computing, require_safe
 from dmvf.workflows.inputs import DeepMVCFiles, LCEFiles
+from dmvf.workflows.methods import is_lce
 from dmvf.workflows.saved import fitted_ids, load_for_computing
 from dmvf.workflows.values import NO_KEYWORDS, Json, Keywords
 
@@ -71,7 +72,7 @@ def evaluate_lce(
 ) -> Json:
     """Score LCE and its baselines on the test items. Returns what `model_selection.evaluate_lce` does."""
     require_safe([], [*files.paths, hold_out.times, hold_out.split], computing)
-    model = files.estimator(parameters, computing)
+    model = files.model(parameters, computing)
     with _open_split(files, hold_out, computing) as data:
         return dmvf.model_selection.evaluate_lce(model, **data, n=n, ridge=not no_ridge)
 
@@ -94,7 +95,7 @@ def sweep_lce(
     require_safe([checkpoint], [*files.paths, hold_out.times, hold_out.split], computing)
     varied = {name: values for name, values in grid.items() if len(values) != 1}
     fixed = {name: values[0] for name, values in grid.items() if len(values) == 1}
-    model = files.estimator({**parameters, **fixed}, computing)
+    model = files.model({**parameters, **fixed}, computing)
     with _open_split(files, hold_out, computing) as data:
         return dmvf.model_selection.sweep_lce(
             model, **data, grid=varied or grid or None, n=n, metric=metric, checkpoint=checkpoint
@@ -118,7 +119,7 @@ def evaluate_deepmvc(
     with files.open(computing, labels=labels) as data:
         n_samples, ids = len(data["views"][0]), row_ids_of(data["views"])
         with _open_labels(files, labels, n_samples, ids, computing) as known:
-            model = files.estimator({"n_clusters": known.n_classes, **parameters}, computing)
+            model = files.model({"n_clusters": known.n_classes, **parameters}, computing)
             with computing.connect():
                 return dmvf.model_selection.evaluate_deepmvc(model, labels=known.classes, **data)
 
@@ -134,7 +135,7 @@ def score_saved_deepmvc(
     if not files.views and not labels:
         raise InputError(_NO_SAMPLES)
     model = load_for_computing(model_path, computing)
-    if not isinstance(model, dmvf.DeepMVC):
+    if is_lce(model):
         raise InputError(f"{model_path} is an LCE model. Try `dmvf evaluate lce`.")
 
     with ExitStack() as stack:
@@ -160,7 +161,7 @@ def sweep_deepmvc(
 ) -> Json:
     """Suggest a number of clusters, without labels. Returns what `model_selection.sweep_deepmvc` does."""
     require_safe([], files.paths, computing)
-    model = files.estimator(parameters, computing)
+    model = files.model(parameters, computing)
     with files.open(computing) as data, computing.connect():
         return dmvf.model_selection.sweep_deepmvc(model, n_clusters=n_clusters, **data)
 

@@ -27,7 +27,7 @@ def fit(
     began, checkpoint_path = time.monotonic(), _checkpoint_path(output, checkpoint)
     require_safe([output, checkpoint_path], files.paths, computing)
     computing = computing.beside(output)
-    model = files.estimator({**parameters, "checkpoint": checkpoint_path}, computing)
+    model = files.model({**parameters, "checkpoint": checkpoint_path}, computing)
 
     with dmvf.reserve_output(output, overwrite=overwrite), files.open(computing) as matrices:
         with computing.connect():
@@ -56,7 +56,7 @@ def plan(
     """Return the memory, disk, passes and block sizes that `fit` would use with these arguments."""
     require_safe([output, _checkpoint_path(output, checkpoint)], files.paths, computing)
     with files.open(computing.beside(output)) as matrices, computing.connect():
-        return files.estimator(parameters, computing).plan(**matrices)
+        return files.model(parameters, computing).plan(**matrices)
 
 
 def default_checkpoint(output: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import dmvf
 from dmvf.errors import InputError
 from dmvf.workflows.computing import Computing
+from dmvf.workflows.methods import model_class
 from dmvf.workflows.values import Keywords
 
 
@@ -24,8 +25,8 @@ class LCEFiles:
     def paths(self) -> list[str]:
         return [*self.content, *filter(None, [self.interactions, self.graph])]
 
-    def estimator(self, parameters: Keywords, computing: Computing) -> "dmvf.LCE":
-        return dmvf.LCE(**parameters, **computing.resources, verbose=computing.verbose)
+    def model(self, parameters: Keywords, computing: Computing) -> Any:
+        return model_class("LCE")(**parameters, **computing.resources, verbose=computing.verbose)
 
     @contextmanager
     def open(self, computing: Computing, times: str | None = None) -> Iterator[dict[str, Any]]:
@@ -60,8 +61,8 @@ class DeepMVCFiles:
     def paths(self) -> list[str]:
         return [*self.views, *filter(None, [self.mask])]
 
-    def estimator(self, parameters: Keywords, computing: Computing) -> "dmvf.DeepMVC":
-        return dmvf.DeepMVC(**parameters, **computing.resources, verbose=computing.verbose)
+    def model(self, parameters: Keywords, computing: Computing) -> Any:
+        return model_class("DeepMVC")(**parameters, **computing.resources, verbose=computing.verbose)
 
     @contextmanager
     def open(self, computing: Computing, like: Any = None, labels: str | None = None) -> Iterator[dict[str, Any]]:

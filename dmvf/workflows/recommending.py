@@ -12,6 +12,7 @@ from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 from dmvf.storage.scratch import Scratch
 from dmvf.workflows.computing import DEFAULT_COMPUTING, Computing, require_safe
+from dmvf.workflows.methods import is_lce
 from dmvf.workflows.saved import fitted_ids, load_for_computing, load_model, write_results
 from dmvf.workflows.values import NO_KEYWORDS, Json, Keywords
 
@@ -74,8 +75,8 @@ def describe_components(model_path: str, n: int = 10) -> Json:
 
 
 def _require_lce(model: Any, path: str) -> None:
-    if not isinstance(model, dmvf.LCE):
-        raise InputError(f"{path} is a {type(model).__name__} model, and this command needs LCE. Try `dmvf predict`.")
+    if not is_lce(model):
+        raise InputError(f"{path} is a DeepMVC model, and this command needs LCE. Try `dmvf predict`.")
 
 
 def _require_arguments_of(what: str, **arguments: Any) -> None:

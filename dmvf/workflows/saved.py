@@ -11,21 +11,25 @@ import dmvf
 from dmvf.base.footprint import require_room_to_load
 from dmvf.engine.allocator import release_freed_memory
 from dmvf.errors import DamagedStoreError, MissingPathError
+from dmvf.models import load_as
 from dmvf.workflows.computing import Computing
+from dmvf.workflows.methods import model_class
 from dmvf.workflows.values import Json
 
 
 def load_model(path: str) -> Any:
     # One use may need little of a large remote model, so it does not copy all of it as a server would.
     with dask.config.set({"dmvf.copy-loaded-models": False}):
-        return dmvf.load(path)
+        return load_as(path, model_class)
 
 
 def load_for_computing(path: str, computing: Computing) -> Any:
     """Load a model within the budget, with these resources in place of the fit's."""
     with suppress(DamagedStoreError, MissingPathError):  # `load` waits for a writer, or tells what is wrong.
         require_room_to_load(path, computing.max_memory)
-    return load_model(path).set_params(**computing.resources)
+    model = load_model(path)
+    vars(model).update(computing.resources)
+    return model
 
 
 def fitted_ids(model: Any) -> Any:

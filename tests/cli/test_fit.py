@@ -50,7 +50,7 @@ def test_a_command_leaves_out_the_slowest_imports(run):
     log = subprocess.run([*command, "-o", "best.csv"], capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "numba" in imported
-    assert not imported & {"sklearn.cluster", "dask.array", "distributed.client"}
+    assert not imported & {"sklearn.base", "pandas.core", "dask.array", "distributed.client"}
 
 
 @pytest.mark.parametrize("arguments", [LCE, DEEPMVC])

@@ -109,7 +109,7 @@ def test_an_interrupted_fit_resumes_unless_its_parameters_changed(run, monkeypat
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(dmvf.LCE, "save", interrupt)
+        patch.setattr("dmvf.base.model.Model.save", interrupt)
         run(LCE, code=130)
         assert main(["run", "job.yaml"]) == 130
         assert "LCE: resum" in capsys.readouterr().err

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.metadata_routing import UNUSED
 
-from dmvf.base.estimator import Estimator, finish
 from dmvf.base.footprint import held_bytes
-from dmvf.base.output import as_configured
+from dmvf.base.model import Model, finish
 from dmvf.base.parameters import require_integer
 from dmvf.engine.arguments import is_lazy
 from dmvf.engine.blas import one_blas_thread
@@ -30,12 +28,8 @@ from dmvf.storage.ids import row_ids_of
 from dmvf.storage.matrices import DenseMatrix, Matrix
 
 
-class Recommender(Estimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    # scikit-learn takes every argument but X and y for metadata.
-    __metadata_request__transform: ClassVar = {"content": UNUSED}
-    __metadata_request__predict: ClassVar = {"content": UNUSED}
-
-    _SAVED = (*Estimator._SAVED, "content_components_", "user_components_", "idf_", "user_ids_", "blend_")
+class Recommender(Model):
+    _SAVED = (*Model._SAVED, "content_components_", "user_components_", "idf_", "user_ids_", "blend_")
 
     content_weight: float
     regularization: float
@@ -53,16 +47,12 @@ class Recommender(Estimator, auto_wrap_output_keys=None):  # type: ignore[call-a
     def embedding_(self) -> Any:
         return self._per_sample_result("embedding_")
 
-    @property
-    def _n_features_out(self) -> int:
-        return self._fold_in.rank
-
     def fit_transform(
         self, content: Any, y: Any = None, graph: Any = None, init: Any = None, *, interactions: Any = None
     ) -> Any:
         """Fit, and return `embedding_`."""
         self.fit(content, y, graph, init, interactions=interactions)
-        return as_configured(self, self.embedding_, content, self._per_sample.get("row_ids_"))
+        return self._as_output(self.embedding_, content, self._per_sample.get("row_ids_"))
 
     def transform(self, content: Any) -> Any:
         """Embed new items from their content alone: max(0, x·Hsᵀ(Hs·Hsᵀ + (λ/α)·I)⁺), of shape (items, k).
@@ -72,7 +62,7 @@ class Recommender(Estimator, auto_wrap_output_keys=None):  # type: ignore[call-a
         with self._serving() as service:
             matrices = self._open_new(service.engine, content, "content")
             embedding = finish(service.embed(matrices), matrices)
-        return as_configured(self, embedding, content, row_ids_of(matrices))
+        return self._as_output(embedding, content, row_ids_of(matrices))
 
     def predict(self, content: Any) -> Any:
         """Score every user for new items, in a matrix of shape (items, users)."""

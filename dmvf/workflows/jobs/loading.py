@@ -2,7 +2,6 @@
 
 import os
 
-import dmvf
 from dmvf import options
 from dmvf.readers import check_files
 from dmvf.workflows.computing import Computing
@@ -10,6 +9,7 @@ from dmvf.workflows.evaluating import HoldOut
 from dmvf.workflows.jobs.document import Document
 from dmvf.workflows.jobs.job import Job
 from dmvf.workflows.jobs.schema import validate
+from dmvf.workflows.methods import model_class
 
 _SPLITTING = [option.name for option in options.SPLITTING]
 
@@ -77,7 +77,7 @@ def _check_values(job: Job, document: Document) -> None:
             with document.blaming("inputs", role, index):
                 check_files([source])
 
-    estimator = dmvf.LCE if job.method == "lce" else dmvf.DeepMVC
+    estimator = model_class(job.method)
     for name, parameters in ("fit", job.fit), ("resources", Computing(**job.resources).resources):
         with document.blaming(name):
             estimator(**parameters).check_parameters()
