@@ -110,10 +110,10 @@ class Host(Servers):
 
     def unplug(self):
         """Take the link down at the bridge. The host's processes live on, and nobody is told."""
-        self.network.ip(f"link set {self.name} down")
+        self.network.ip(f"link set dev {self.name} down")
 
     def plug_in(self):
-        self.network.ip(f"link set {self.name} up")
+        self.network.ip(f"link set dev {self.name} up")
 
 
 class Network(Servers):
@@ -138,7 +138,7 @@ class Network(Servers):
     def add_host(self, name):
         host = self.hosts[name] = self.enter_context(Host(self, name, f"10.77.0.{len(self.hosts) + 1}"))
         host.boot()
-        self.ip(f"link add {name} type veth peer name eth0 netns {host.pid}", f"link set {name} master bridge0 up")
+        self.ip(f"link add name {name} up master bridge0 type veth peer name eth0 netns {host.pid}")
         self.ip("link set lo up", f"address add {host.address}/24 dev eth0", "link set eth0 up", on=host)
         return host
 
