@@ -124,13 +124,13 @@ def test_everything_on_s3_and_no_secret_anywhere(s3, dask_processes, tmp_path):
 def test_a_zarr_arrays_own_secret_stays_out_of_the_tasks(s3, client, monkeypatch):
     import zarr
 
-    from dmvf.engine import workers
+    from dmvf.engine import shipping
 
     keys = {"key": os.environ["AWS_ACCESS_KEY_ID"], "secret": os.environ["AWS_SECRET_ACCESS_KEY"]}
     array = zarr.create_array(f"{s3}/x", data=lce_case()[0], storage_options=keys)
     assert keys["secret"].encode() in pickle.dumps(array)
-    sent, pack = [], workers.pack
-    monkeypatch.setattr(workers, "pack", lambda value: sent.append(pack(value)) or sent[-1])
+    sent, pack = [], shipping.pack
+    monkeypatch.setattr(shipping, "pack", lambda value: sent.append(pack(value)) or sent[-1])
     with in_blocks(20):
         dmvf.DeepMVC(2, max_iter=2).fit(array)
     assert len(sent) > 2

@@ -10,7 +10,8 @@ import numpy as np
 
 from dmvf.base.progress import Progress
 from dmvf.engine.engine import Engine
-from dmvf.engine.worker import WorkerLost
+from dmvf.engine.on_worker import WorkerLost
+from dmvf.engine.signals import acknowledge_stop
 from dmvf.errors import InputError
 from dmvf.storage.checkpoints import Checkpoint, ScratchCheckpoint
 from dmvf.storage.chunks import ChunkedArray
@@ -75,7 +76,7 @@ def minimize(
             last = _iterate(solver, stopping, saver, progress)
             return finish(last.state), last.history
         except WorkerLost as error:
-            loss, last = str(error), None  # type: ignore[assignment]
+            loss, last = error.without_frames(), None  # type: ignore[assignment]
         engine.recover(loss, saver.note_loss())
 
 
@@ -155,6 +156,7 @@ class _Saver(Generic[State]):
 
     def rescue(self, now: Outcome[State]) -> None:
         """Save what can be saved, without hiding the error that stopped the fit."""
+        acknowledge_stop()
         try:
             self.keep(now)
         except Exception as error:

@@ -14,8 +14,13 @@ import numpy as np
 # glibc's numbers for its settings, and its default for the second.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _DEFAULT_THRESHOLD = -1, -3, 128 << 10
 _LARGEST_REUSED = 32 << 20
-_users: list[None] = []
-_lock = threading.Lock()
+
+
+class _Users:
+    """The settings belong to the process, so the last user to leave restores them."""
+
+    lock = threading.Lock()
+    count = 0
 
 
 @functools.cache
@@ -31,15 +36,15 @@ def reusing_despite_dask() -> Iterator[None]:
     if not trim.isdigit() or not _is_glibc():
         yield
         return
-    with _lock:
-        _users.append(None)
+    with _Users.lock:
+        _Users.count += 1
         _set_thresholds(2 * _LARGEST_REUSED, _LARGEST_REUSED)
     try:
         yield
     finally:
-        with _lock:
-            _users.pop()
-            if not _users:
+        with _Users.lock:
+            _Users.count -= 1
+            if not _Users.count:
                 _set_thresholds(int(trim), int(os.environ.get("MALLOC_MMAP_THRESHOLD_", _DEFAULT_THRESHOLD)))
                 release_freed_memory()
 

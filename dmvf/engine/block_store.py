@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from dmvf.engine.packing import Packed, pack
-from dmvf.errors import StorageError
 from dmvf.kernels.blocks import aligned_empty
 from dmvf.storage import files
 
@@ -26,9 +25,16 @@ _ALIGNMENT = 16
 
 
 class Priority(enum.IntEnum):
-    DERIVED = 0  # quick to make again, so it is kept in memory or not at all
-    INPUT = 1  # can be read again, so it is dropped if the disk is full
-    STATE = 2  # exists nowhere else, and takes the others' memory
+    """A value takes the memory of those with a lower priority."""
+
+    SOURCE = 0  # exists nowhere else, but is seldom read
+    DERIVED = 1  # quick to make again, so it is kept in memory or not at all
+    INPUT = 2  # can be read again, so it is dropped if there is no disk to spare
+    STATE = 3  # exists nowhere else
+
+    @property
+    def is_essential(self) -> bool:
+        return self in (Priority.SOURCE, Priority.STATE)
 
 
 @dataclass(eq=False)
@@ -46,16 +52,18 @@ class _Entry:
 class BlockStore:
     """Values by shelf, key and part. A shelf is one array or shuffle. Threads may share the store.
 
-    `room` is the memory for values, in bytes. `make_folder` is called when the first one goes to disk. State for
-    which that disk has no room goes to the folder `overflow`, if there is one.
+    Its values and what is `held_elsewhere` take at most `limit` bytes of memory. `make_folder` is called when the
+    first goes to disk. Essential values for which that disk has no room go to the folder `overflow`, if there is one.
     """
 
-    def __init__(self, room: float, make_folder: Callable[[], str]) -> None:
-        self.room, self.memory_bytes, self._make_folder = room, 0, make_folder
-        self.overflow = ""
+    def __init__(
+        self, limit: float, make_folder: Callable[[], str], overflow: str = "", held_elsewhere: Callable[[], int] = int
+    ) -> None:
+        self.memory_bytes, self._limit, self._ceiling = 0, limit, math.inf
+        self._make_folder, self._overflow, self._held_elsewhere = make_folder, overflow, held_elsewhere
         self._shelves: dict[int, dict[Hashable, dict[Any, _Entry]]] = defaultdict(dict)
-        # Those in memory that state may displace, in the order of their coming.
-        self._displaceable: dict[Priority, dict[_Entry, None]] = {Priority.DERIVED: {}, Priority.INPUT: {}}
+        # In the order of their coming.
+        self._in_memory: dict[Priority, dict[_Entry, None]] = {priority: {} for priority in Priority}
         # A derived block often shares arrays with its input, and they count once.
         self._uses: Counter[tuple[int, int]] = Counter()
         self._lock = threading.RLock()
@@ -64,14 +72,16 @@ class BlockStore:
         """The value must not change afterwards."""
         entry = _Entry(priority, value, pack(value))
         with self._lock:
-            while not (fits := self._admit(entry)) and priority is Priority.STATE and self._displace():
+            while not (fits := self._admit(entry)) and self._displace(below=priority):
                 pass
-        if fits or self._write(entry):
-            with self._lock:
-                parts = self._shelves[shelf].setdefault(key, {})
-                if part in parts:  # A task ran twice.
-                    self._discard(parts[part])
-                parts[part] = entry
+        if not fits:
+            self._write(entry)
+            entry.value = entry.packed = None
+        with self._lock:
+            parts = self._shelves[shelf].setdefault(key, {})
+            if part in parts:  # A task ran twice, or the value had been dropped.
+                self._discard(parts[part])
+            parts[part] = entry
 
     def put_all(self, shelf: int, items: list[tuple[Hashable, Any, Any]]) -> None:
         """Put state, given as key, part and value."""
@@ -102,13 +112,25 @@ class BlockStore:
                     for entry in parts.values():
                         self._discard(entry)
 
+    def limit_memory(self, limit: float) -> None:
+        with self._lock:
+            self._limit = min(limit, self._ceiling)
+            while self.memory_bytes > self._limit and self._displace(below=math.inf):
+                pass
+
+    def shed(self) -> None:
+        """Let go of all memory, and from now on take at most half of what was held."""
+        with self._lock:
+            self._ceiling = self.memory_bytes / 2
+            self.limit_memory(0)
+
     def clear(self) -> None:
         self.keep_only((), math.inf)
 
     def drop_inputs(self) -> None:
         with self._lock:
             for parts in (parts for shelf in self._shelves.values() for parts in shelf.values()):
-                for part in [part for part, entry in parts.items() if entry.priority is not Priority.STATE]:
+                for part in [part for part, entry in parts.items() if not entry.priority.is_essential]:
                     self._discard(parts.pop(part))
 
     @cached_property
@@ -123,54 +145,47 @@ class BlockStore:
         """Count the entry as in memory, if there is room."""
         places = _places_of(entry)
         added = sum(size for address, size in places if (address, size) not in self._uses)
-        if self.memory_bytes + added > self.room:
+        if self.memory_bytes + added + self._held_elsewhere() > self._limit:
             return False
         self.memory_bytes += added
         self._uses.update(places)
-        if entry.priority in self._displaceable:
-            self._displaceable[entry.priority][entry] = None
+        self._in_memory[entry.priority][entry] = None
         return True
 
-    def _displace(self) -> bool:
+    def _displace(self, below: float) -> bool:
         """Take the latest entry of the lowest priority out of memory, if there is one."""
-        for entries in self._displaceable.values():
-            if entries:
-                entry = next(reversed(entries))
-                self._uncount(entry)
-                self._write(entry)
+        for priority, entries in self._in_memory.items():
+            if entries and priority < below:
+                self._write(entry := next(reversed(entries)))
+                self._let_go(entry)
                 return True
         return False
 
-    def _uncount(self, entry: _Entry) -> None:
-        self._displaceable.get(entry.priority, {}).pop(entry, None)
+    def _let_go(self, entry: _Entry) -> None:
+        self._in_memory[entry.priority].pop(entry, None)
         for place in _places_of(entry):
             self._uses[place] -= 1
             if not self._uses[place]:
                 del self._uses[place]
                 self.memory_bytes -= place[1]
+        entry.value = entry.packed = None
 
-    def _write(self, entry: _Entry) -> bool:
-        """Let go of the value, and tell whether it is on disk now."""
-        packed, entry.value, entry.packed = entry.packed, None, None
-        assert packed is not None
+    def _write(self, entry: _Entry) -> None:
+        """Copy the value to disk, if it is worth that. Only for an essential one is a failure an error."""
         if entry.priority is Priority.DERIVED:
-            return False
+            return
         with self._lock:
-            folder = self._folder
-        if not self._has_disk_to_spare():
-            if entry.priority is Priority.INPUT:
-                return False
-            folder = self.overflow or folder
-        url, sizes = f"{folder}/{secrets.token_hex(12)}", tuple(map(len, packed.buffers))
-        paddings = [np.zeros(_aligned(size) - size, np.uint8) for size in sizes]
-        try:
-            files.write_checked(url, *itertools.chain(*zip(packed.buffers, paddings, strict=True)))
-        except StorageError:
-            if entry.priority is Priority.STATE:
-                raise
-            return False
-        entry.url, entry.header, entry.sizes = url, packed.header, sizes
-        return True
+            folders = [self._folder] * self._has_disk_to_spare()
+        if entry.priority.is_essential and self._overflow:
+            folders.append(self._overflow)
+        for folder in folders:
+            try:
+                return _write_to(folder, entry)
+            except Exception:  # File systems raise many types, as for missing credentials.
+                if folder == self._overflow:
+                    self._overflow = ""
+        if entry.priority.is_essential:
+            _write_to(self._folder, entry)
 
     def _has_disk_to_spare(self) -> bool:
         if not files.is_local(self._folder):
@@ -179,10 +194,17 @@ class BlockStore:
         return not self._is_disk_memory and disk.free > min(_FREE_DISK_SHARE * disk.total, _FREE_DISK_BYTES)
 
     def _discard(self, entry: _Entry) -> None:
-        self._uncount(entry)
-        entry.value = entry.packed = None
+        self._let_go(entry)
         if entry.url:
             files.remove(entry.url)
+
+
+def _write_to(folder: str, entry: _Entry) -> None:
+    assert entry.packed is not None
+    buffers, url = entry.packed.buffers, f"{folder}/{secrets.token_hex(12)}"
+    paddings = [np.zeros(_aligned(len(buffer)) - len(buffer), np.uint8) for buffer in buffers]
+    files.write_checked(url, *itertools.chain(*zip(buffers, paddings, strict=True)))
+    entry.url, entry.header, entry.sizes = url, entry.packed.header, tuple(map(len, buffers))
 
 
 def _places_of(entry: _Entry) -> set[tuple[int, int]]:

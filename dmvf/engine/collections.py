@@ -4,7 +4,6 @@ import bisect
 import itertools
 import json
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,8 @@ from typing import Any
 import dask
 import numpy as np
 
-from dmvf.engine import worker
+from dmvf.engine import on_worker
+from dmvf.engine.block_store import Priority
 from dmvf.engine.packing import Packed, pack
 from dmvf.engine.workers import Workers
 from dmvf.errors import ClusterError, DmvfError, InputError
@@ -113,11 +113,13 @@ class DaskMatrix(Matrix):
         places = [place for place, chunk in self._chunks.items() if chunk.home in lost]
         try:
             chunks = self._compute(places)
-        except CancelledError:  # It was scattered, or its futures are gone.
+        except ClusterError:
+            raise
+        except Exception as error:  # It was scattered, or what it was made of is gone.
             raise ClusterError(
-                f"Part of {self.name} was lost with a worker, and Dask cannot compute it again. "
-                "Make the collection anew, and run again."
-            ) from None
+                f"Part of {self.name} was lost with a worker, and Dask cannot compute it again ({error!r}). "
+                "Store it first, with dmvf.write_matrix, and pass the store."
+            ) from error
         if any(chunk.digest != self._chunks[place].digest for place, chunk in chunks.items()):
             raise ClusterError(
                 f"Part of {self.name} was lost with a worker, and has other values when it is computed again. "
@@ -128,10 +130,11 @@ class DaskMatrix(Matrix):
     def _compute(self, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], _Chunk]:
         if not places:
             return {}
+        link = self._workers.link
         keep = dask.delayed(_Keeper(pack(self._shelf), self.name, self._is_frame, len(self._delayed[0])))
         with dask.annotate(workers=self._workers.addresses):
             tasks = [keep(self._delayed[band][across], band, across) for band, across in places]
-        chunks = self._workers.gather(self._workers.client.compute(tasks, optimize_graph=False))
+        chunks = link.gather(link.client.compute(tasks, optimize_graph=False), self._workers.addresses)
         for chunk in chunks:
             if isinstance(chunk, DmvfError):
                 raise chunk
@@ -198,18 +201,23 @@ class _Keeper:
             return error.with_traceback(None)
 
     def _keep(self, chunk: Any, band: int, across: int) -> _Chunk:
-        shelf, home = self._shelf.unpack(), worker.this_worker().address
+        shelf, home = self._shelf.unpack(), on_worker.this_worker().address
         if 0 in chunk.shape:
             return _Chunk(home, [chunk.shape[0]], chunk.shape[1], np.dtype(bool), False, 0, None)
         if self._is_frame:
             # As bytes, they can go to disk like any numbers.
-            shelf.put(("ids", band), np.frombuffer(json.dumps(as_ids(chunk.index).tolist()).encode(), np.uint8))
+            shelf.put(
+                ("ids", band),
+                np.frombuffer(json.dumps(as_ids(chunk.index).tolist()).encode(), np.uint8),
+                Priority.SOURCE,
+            )
         matrix = as_matrix(
             frame_values(chunk, self._name) if self._is_frame else chunk, f"block {band} of {self._name}"
         )
         cuts, digest, offsets = [0], 0, [np.zeros(1, np.int64)]
         for block in matrix.stream(STREAM_BYTES // self._n_across):
-            shelf.put((band, across), block := cast(block, block.dtype), part=cuts[-1])
+            # A copy, since a view would keep the whole chunk in memory.
+            shelf.put((band, across), block := cast(stack([block]), block.dtype), Priority.SOURCE, part=cuts[-1])
             digest += fingerprint(cast(block, float), cuts[-1])
             cuts.append(cuts[-1] + len(block))
             if isinstance(block, Csr):

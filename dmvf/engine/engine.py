@@ -15,15 +15,19 @@ from dmvf.engine.collections import DaskMatrix
 from dmvf.engine.graphs import Work
 from dmvf.engine.layout import Layout
 from dmvf.engine.lending import Lent
+from dmvf.engine.link import list_workers, require_among
+from dmvf.engine.on_worker import WorkerLost
 from dmvf.engine.passes import Needs, Pass, Spec, spec
 from dmvf.engine.placed import PlacedMatrix, WorkerRows
-from dmvf.engine.plan import Plan, make_plan
+from dmvf.engine.plan import Plan, make_plan, store_bytes_before_plan
 from dmvf.engine.resources import active_client, find_resources
 from dmvf.engine.shelves import LocalShelf, Shelf
+from dmvf.engine.shipping import run_on_cluster
 from dmvf.engine.signals import raise_if_stopped
 from dmvf.engine.threads import run_here, run_on_threads
 from dmvf.engine.views import KeptViews, Views
-from dmvf.engine.workers import Workers, list_workers
+from dmvf.engine.workers import Workers
+from dmvf.errors import InputError
 from dmvf.kernels.blocks import slices
 from dmvf.storage import files
 from dmvf.storage.chunks import ChunkedArray
@@ -74,7 +78,14 @@ class Engine:
         opened = {name: self._open(name, x) for name, x in index_frames(sources, fitted).items()}
         require_same_rows({name if is_dask(x) else x.name: x.shape for name, x in opened.items()})
         require_same_ids([x for x in opened.values() if not is_dask(x)])
-        return [self._compute(name, x) if is_dask(x) else x for name, x in opened.items()]
+        matrices = [self._compute(name, x) if is_dask(x) else x for name, x in opened.items()]
+        for (name, declared), matrix in zip(opened.items(), matrices, strict=True):
+            if matrix.shape != declared.shape:
+                raise InputError(
+                    f"{name} claims the shape {declared.shape}, but its chunks make {matrix.shape}. "
+                    "Give the Dask array its true chunks."
+                )
+        return matrices
 
     def make_plan(self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs) -> Plan:
         self.plan = make_plan(matrices, dtype, needs, self.resources)
@@ -83,7 +94,7 @@ class Engine:
     def prepare(self, matrices: Sequence[Matrix], repeated: bool = False) -> list[Matrix]:
         """Put the planned matrices where the tasks will read them. Workers keep those that are read `repeated`ly."""
         if self.plan.n_workers:
-            self._place_tasks()
+            self._workers.place(len(self.plan.spans), self.plan.store_bytes)
         return [self.share(self._prepare(matrix), repeated) for matrix in matrices]
 
     def share(self, matrix: Matrix, repeated: bool) -> Matrix:
@@ -101,7 +112,10 @@ class Engine:
         """Run a pass over all rows. Returns the arrays that it writes and then its total, or the only one of them.
 
         Each of `rows` is a source, as `read_rows` describes; a `range` gives the step its rows' indices. On a
-        cluster, the arrays stay on the workers unless they are to be `lasting`, and a lost worker's are lost.
+        cluster, the arrays stay on the workers unless they are to be `lasting`.
+
+        If a worker is lost, the pass runs again, unless it reads arrays that stayed on the workers. Then it raises
+        `WorkerLost`, as `run_over` and `map` always do, for the `attempt` or the fit that made those to catch.
         """
 
         def run() -> Any:
@@ -126,7 +140,7 @@ class Engine:
         outputs = tuple(self._new_output(row, layout, lasting) for row in declared.writes)
         work = Work(declared, layout, tuple(shared), outputs, mail)
         if self.plan.n_workers:
-            total = self._workers.run(work, [self._for_workers(source) for source in rows])
+            total = run_on_cluster(work, [self._for_workers(source) for source in rows], self._workers)
         else:
             total = run_on_threads(work, rows, self.plan.n_threads)
         results = [*(map(self.lasting, outputs) if lasting else outputs), *([] if total is None else [total])]
@@ -149,7 +163,7 @@ class Engine:
         """Call a function, and again whenever a worker is lost. It must use no rows that workers held before."""
         return self._workers.attempt(function) if self.plan.n_workers else function()
 
-    def recover(self, loss: str, n_losses: int) -> None:
+    def recover(self, loss: WorkerLost, n_losses: int) -> None:
         """Go on without a lost worker, after a `WorkerLost` that no attempt caught."""
         self._workers.recover(loss, n_losses)
 
@@ -167,9 +181,9 @@ class Engine:
         spans, homes = slices(n_items, -(-n_items // n_tasks)), self.layout().homes
         return Layout(tuple(spans), 1, homes and tuple(homes[s.start * len(homes) // n_items] for s in spans))
 
-    def new_shelf(self, room: float) -> Shelf:
-        """Return a place for values that tasks make. On threads, `room` bytes of them stay in memory."""
-        return self._workers.new_shelf() if self.plan.n_workers else LocalShelf(room, self.scratch)
+    def new_shelf(self, memory_bytes: float) -> Shelf:
+        """Return a place for values that tasks make. On threads, `memory_bytes` of them stay in memory."""
+        return self._workers.new_shelf() if self.plan.n_workers else LocalShelf(memory_bytes, self.scratch)
 
     def new_rows(self, row_shape: tuple[int, ...], dtype: DTypeLike) -> StoredRows:
         """Return a per-sample array to be filled block by block."""
@@ -195,16 +209,9 @@ class Engine:
 
     @cached_property
     def _workers(self) -> Workers:
-        workers = Workers(self._client, self.report)
-        self._cleanup.callback(workers.close)
-        return workers
-
-    def _place_tasks(self) -> None:
-        workers = self._workers
-        workers.place(len(self.plan.spans), self.plan.worker_room)
-        if self.plan.worker_disk_bytes and not workers.overflow:
-            self._cleanup.callback(files.remove, folder := self.scratch.new_folder())
-            workers.overflow = folder if self.attempt(partial(workers.can_write, folder, self.scratch.url)) else ""
+        self._cleanup.callback(files.remove, overflow := self.scratch.new_folder())
+        workers = Workers(self._client, store_bytes_before_plan(self.resources), overflow, self.report)
+        return self._cleanup.enter_context(workers)
 
     def _new_output(self, row: Spec, layout: Layout, lasting: bool) -> Rows:
         if not self.plan.n_workers:
@@ -229,7 +236,7 @@ class Engine:
 
     def _for_workers(self, source: Any) -> Any:
         if isinstance(source, WorkerRows):
-            self._workers.require_living(source.layout.homes)
+            require_among(source.layout.homes, self._workers.addresses)
         return Lent(source) if isinstance(source, StoredRows) else source
 
     def _open(self, name: str, source: Any) -> Any:

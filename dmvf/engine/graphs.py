@@ -26,7 +26,7 @@ from dmvf.errors import DmvfError
 
 # Bounds the rounding error of float32 sums: a longer task adds up several totals.
 MAX_SUMMED_ROWS = 1 << 18
-JOB_KEY = "dmvf-job"
+PAYLOAD_KEY = "dmvf-payload"
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Work:
         return results
 
 
-class Job:
+class Payload:
     """What all tasks of a pass depend on. Threads share this very object."""
 
     def __init__(self, work: Work, sources: Sequence[Any]) -> None:
@@ -107,12 +107,12 @@ class Job:
 class Chunk:
     """One task's rows of one input. They may exceed memory, so they come a block at a time."""
 
-    job: Job
+    payload: Payload
     source: int
     task: int
 
     def blocks(self, layout: Layout) -> Iterator[Any]:
-        return read_blocks(self.job.part(1 + self.source), layout, layout.spans[self.task])
+        return read_blocks(self.payload.part(1 + self.source), layout, layout.spans[self.task])
 
 
 @dataclass
@@ -133,25 +133,25 @@ class Partial:
 
 
 def map_step(n_sources: int, heights: tuple[int, ...]) -> Any:
-    """Return the Dask array of the tasks' totals. Its graph takes the job from the key `JOB_KEY`."""
+    """Return the Dask array of the tasks' totals. Its graph takes the payload from the key `PAYLOAD_KEY`."""
     import dask.array
 
-    job, meta = dask.delayed(None, name=JOB_KEY), np.empty(0, object)
+    payload, meta = dask.delayed(None, name=PAYLOAD_KEY), np.empty(0, object)
     inputs = [
-        dask.array.map_blocks(_chunk, job, index, chunks=(heights,), meta=meta, name=f"dmvf-input{index}")
+        dask.array.map_blocks(_chunk, payload, index, chunks=(heights,), meta=meta, name=f"dmvf-input{index}")
         for index in range(n_sources)
     ]
     return dask.array.map_blocks(_apply_step, *inputs, meta=meta, name="dmvf-step")
 
 
 def pass_graph(
-    work: Work, n_sources: int, job: Any, add: Callable[..., Partial], n_results: int = 1
+    work: Work, n_sources: int, payload: Any, add: Callable[..., Partial], n_results: int = 1
 ) -> tuple[dict[Any, Any], list[Any]]:
     """Return the graph of a pass, and the keys of the at most `n_results` totals that it leaves.
 
-    `job` is a `Job`, or a future of one. The second part of each key is the first task that it depends on.
+    `payload` is a `Payload`, or a future of one. The second part of each key is the first task that it depends on.
     """
-    token, given = uuid.uuid4().hex, TaskRef(job.key) if hasattr(job, "key") else DataNode(None, job)
+    token, given = uuid.uuid4().hex, TaskRef(payload.key) if hasattr(payload, "key") else DataNode(None, payload)
     steps = _fused_steps(n_sources, tuple(span.stop - span.start for span in work.layout.spans))
     level = [(f"dmvf-{work.name}-{token}", task) for task in range(len(steps))]
     graph: dict[Any, Any] = {key: Task(key, _run_fused, step, given) for key, step in zip(level, steps, strict=True)}
@@ -197,8 +197,8 @@ def _fused_steps(n_sources: int, heights: tuple[int, ...]) -> list[bytes]:
     return [cloudpickle.dumps(graph[key]) for key in keys]
 
 
-def _run_fused(step: bytes, job: Job) -> Partial:
-    return _unpickled(step)({JOB_KEY: job})
+def _run_fused(step: bytes, payload: Payload) -> Partial:
+    return _unpickled(step)({PAYLOAD_KEY: payload})
 
 
 _unpickled = functools.lru_cache(1024)(pickle.loads)
@@ -209,9 +209,9 @@ def _add_pairs(level: list[Any], add: Callable[[Any, Any], Any]) -> list[Any]:
     return sums + level[2 * len(sums) :]
 
 
-def _chunk(job: Job, source: int, block_id: Any = None) -> Chunk:
-    return Chunk(job, source, block_id[0])
+def _chunk(payload: Payload, source: int, block_id: Any = None) -> Chunk:
+    return Chunk(payload, source, block_id[0])
 
 
 def _apply_step(*chunks: Chunk) -> Partial:
-    return chunks[0].job.run(chunks)
+    return chunks[0].payload.run(chunks)

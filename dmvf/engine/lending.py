@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
-from dmvf.engine import worker
+from dmvf.engine import on_worker
 from dmvf.engine.layout import read_rows
 from dmvf.engine.resources import active_client
 from dmvf.errors import ClusterError
@@ -25,6 +25,8 @@ from dmvf.storage.foreign import ForeignArray
 # The driver serves this many blocks at a time, and each is copied about this often on its way.
 BLOCKS_AT_ONCE, COPIES = 2, 4
 _TOPIC = "dmvf-rows"
+# By token: the sources, and what hears of the first request for each.
+_sources: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
 _lent: "weakref.WeakValueDictionary[str, Lent]" = weakref.WeakValueDictionary()
 _served: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _serving = threading.Lock()
@@ -32,23 +34,28 @@ _awaited: dict[str, concurrent.futures.Future] = {}
 
 
 class Lent:
-    """A source of rows for tasks. It can be read for as long as this object lives.
+    """A source of rows for tasks. It can be read for as long as the source lives.
 
     `report` hears, once, of a worker that cannot read the source's store.
     """
 
     def __init__(self, source: Any, report: Callable[[str], object] | None = None) -> None:
         self.source, self._report, self._token = source, report, secrets.token_hex(16)
-        _lent[self._token] = self
+        self._client_id: str | None = None
+        _sources[self._token], _lent[self._token] = source, self
 
     def read(self, rows: slice) -> Any:
         return read_rows(self.source, rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if (client := active_client()) is None:
+        # A scheduler in this process may pickle it too, on its event loop, where Dask refuses to name a client.
+        with suppress(RuntimeError):
+            if (client := active_client()) is not None:
+                _serve(client)
+                self._client_id = client.id
+        if self._client_id is None:
             return Lent, (self.source,)
-        _serve(client)
-        return Borrowed, (client.id, self._token, self.source if self._url else None, self._marks)
+        return Borrowed, (self._client_id, self._token, self.source if self._url else None, self._marks)
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -81,22 +88,22 @@ class Borrowed:
                 if self._is_the_same_store:
                     return read_rows(self._stored, rows)
             except Exception:  # File systems raise many types. If the store is damaged, the driver will say so.
-                if not worker.is_in_task():
+                if not on_worker.is_in_task():
                     raise
                 self._stored = None
         return self._ask_driver(rows)
 
     @cached_property
     def _is_the_same_store(self) -> bool:
-        return not worker.is_in_task() or _marks_of(self._stored) == self._marks
+        return not on_worker.is_in_task() or _marks_of(self._stored) == self._marks
 
     def _ask_driver(self, rows: slice) -> Any:
         ticket = secrets.token_hex(8)
         _awaited[ticket] = answer = concurrent.futures.Future[Any]()
         try:
             request = [self._client, self._token, ticket, int(rows.start), int(rows.stop)]
-            worker.this_worker().log_event(_TOPIC, {"request": request})
-            return worker.wait_for(answer)
+            on_worker.this_worker().log_event(_TOPIC, {"request": request})
+            return on_worker.wait_for(answer)
         finally:
             del _awaited[ticket]
 
@@ -131,10 +138,11 @@ def _take_request(reference: Callable[[], Any], pool: concurrent.futures.Executo
 
 def _send_rows(client: Any, address: str, token: str, ticket: str, start: int, stop: int) -> None:
     try:
-        if (lent := _lent.get(token)) is None:
+        if (source := _sources.get(token)) is None:
             raise ClusterError("A lazy result was dropped while the cluster computed it. Keep it until that ends.")
-        lent.note_request(address)
-        answer = lent.read(slice(start, stop))
+        if lent := _lent.get(token):
+            lent.note_request(address)
+        answer = read_rows(source, slice(start, stop))
     except Exception as error:  # The task raises it.
         answer = error.with_traceback(None)
     # A worker that has gone is noticed by whoever waits for its task.

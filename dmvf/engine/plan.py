@@ -75,7 +75,7 @@ class Plan:
     copied: tuple[str, ...]
     keeps_blocks: bool
     # On a cluster: a worker's memory for the blocks that it keeps, and the most that goes to its own disk.
-    worker_room: int = 0
+    store_bytes: int = 0
     worker_disk_bytes: int = 0
 
     @property
@@ -85,7 +85,7 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         listed = {
-            key: value for key, value in vars(self).items() if key not in ("spans", "thread_bytes", "worker_room")
+            key: value for key, value in vars(self).items() if key not in ("spans", "thread_bytes", "store_bytes")
         }
         return {**listed, "n_blocks": -(-self.n_rows // self.block_rows), "n_tasks": len(self.spans)}
 
@@ -123,6 +123,11 @@ class Shortfall(BudgetError):
         )
 
 
+def store_bytes_before_plan(resources: Resources) -> int:
+    """Return a worker's memory for a Dask collection's chunks, which leaves room to compute them."""
+    return max(resources.worker_memory - LEAN_RUNTIME_BYTES, 0) // 4 * dask.config.get("dmvf.in-memory", True)
+
+
 def runtime_bytes() -> int:
     return LEAN_RUNTIME_BYTES if is_command.is_set() else RUNTIME_BYTES
 
@@ -136,22 +141,22 @@ def format_size(n_bytes: float) -> str:
 def make_plan(matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources) -> Plan:
     if 4 * resident_bytes() > resources.driver_memory:
         release_freed_memory()
-    job = _Job(matrices, dtype, needs, resources, _HEADROOM_BYTES)
-    if resources.n_workers and job.is_small:
+    planner = _Planner(matrices, dtype, needs, resources, _HEADROOM_BYTES)
+    if resources.n_workers and planner.is_small:
         with suppress(Shortfall):
             here = make_plan(matrices, dtype, needs, Resources(resources.driver_memory, resources.driver_threads))
             if here.results_in_memory and all(m.in_memory or m.name in here.loaded for m in matrices):
                 return here
     # Fewer threads with sane blocks beat more threads with tiny ones.
-    roomy = next((division for division in job.divisions() if job.room(division) >= job.sane_room), None)
-    if roomy and (plan := job.plan_for(roomy)):
+    roomy = next((division for division in planner.divisions() if planner.room(division) >= planner.sane_room), None)
+    if roomy and (plan := planner.plan_for(roomy)):
         return plan
-    tight = _Job(matrices, dtype, needs, resources, 0)
+    tight = _Planner(matrices, dtype, needs, resources, 0)
     if plan := tight.plan_for(tight.divisions()[-1]):
         return plan
-    frugal = job.divisions()[-1]
-    least = max(job.driver_bytes, frugal.fixed_bytes + frugal.n_threads * _ALLOCATOR_SLACK * job.sane_room)
-    budget = min(job.budget, resources.driver_memory)
+    frugal = planner.divisions()[-1]
+    least = max(planner.driver_bytes, frugal.fixed_bytes + frugal.n_threads * _ALLOCATOR_SLACK * planner.sane_room)
+    budget = min(planner.budget, resources.driver_memory)
     owner = "max_memory, or 70% of a worker's limit," if resources.n_workers else "max_memory"
     raise Shortfall(
         f"{owner} is {format_size(budget)}",
@@ -168,7 +173,7 @@ class _Division:
     fixed_bytes: int  # what a computing process holds whatever the block size
 
 
-class _Job:
+class _Planner:
     def __init__(
         self, matrices: Sequence[Matrix], dtype: np.dtype, needs: Needs, resources: Resources, headroom: int
     ) -> None:
@@ -327,19 +332,20 @@ class _Job:
 
     def _hold_on_workers(self, plan: Plan, may_keep: bool) -> Plan:
         """Each worker fills its memory block by block, and puts the rest of its share on its own disk."""
+        computed = sum(m.nbytes for m in self.matrices if not m.arrays)  # A Dask collection's chunks stay too.
         share = (plan.input_bytes + plan.scratch_bytes) // min(plan.n_workers, len(plan.spans))
         prepared = sum(self._kept_bytes(m) for m in self.matrices) // min(plan.n_workers, len(plan.spans))
         # Moving rows takes memory as they are summed, sent and received.
         moving = plan.n_threads * min(plan.thread_bytes, 2 * self.needs.shuffle_bytes // plan.n_slots)
         spare = max(self.budget - plan.peak_memory - moving, 0)
-        room = int(may_keep * spare / _FRAGMENTATION)
+        store_bytes = int(may_keep * spare / _FRAGMENTATION)
         return replace(
             plan,
             peak_memory=plan.peak_memory + min(moving + min(share + prepared, spare), self.budget - plan.peak_memory),
             scratch_bytes=self.n_rows * self.needs.sample_bytes,
-            keeps_blocks=room > share,
-            worker_room=room,
-            worker_disk_bytes=max(share - room, 0),
+            keeps_blocks=store_bytes > share,
+            store_bytes=store_bytes,
+            worker_disk_bytes=max(share + computed // plan.n_workers - store_bytes, 0),
         )
 
     def room(self, division: _Division) -> int:

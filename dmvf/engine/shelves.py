@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 from typing import Any
 
-from dmvf.engine import worker
+from dmvf.engine import on_worker
 from dmvf.engine.block_store import BlockStore, Priority
-from dmvf.engine.worker import WorkerLost
+from dmvf.engine.on_worker import Call, WorkerLost
 from dmvf.storage.scratch import Scratch
 
 
@@ -19,7 +19,7 @@ class Shelf:
         """This process's store. A cluster's driver has none."""
         raise NotImplementedError
 
-    def call(self, calls: dict[str, tuple[Any, ...]]) -> list[Any]:
+    def call(self, calls: dict[str, Call]) -> list[Any]:
         """Call a method of the store at each home."""
         raise NotImplementedError
 
@@ -33,22 +33,22 @@ class Shelf:
         return None if (store := self.store) is None else store.get(self.number, key)
 
     def fetch(self, home: str, key: Hashable, part: Any = 0) -> Any:
-        if (value := self.call({home: ("get", self.number, key, part)})[0]) is None:
+        if (value := self.call({home: (BlockStore.get, self.number, key, part)})[0]) is None:
             raise WorkerLost(f"Worker {home} was restarted.")
         return value
 
     def parts(self, home: str, key: Hashable) -> list[Any]:
-        return self.call({home: ("parts", self.number, key)})[0]
+        return self.call({home: (BlockStore.parts, self.number, key)})[0]
 
     def deliver(self, by_home: dict[str, list[tuple[Any, Any, Any]]]) -> None:
         """Put values at their homes. Each is given as key, part and value."""
-        self.call({home: ("put_all", self.number, items) for home, items in by_home.items()})
+        self.call({home: (BlockStore.put_all, self.number, items) for home, items in by_home.items()})
 
 
 class LocalShelf(Shelf):
-    """For threads: a store of its own, with `room` bytes of memory and then scratch storage."""
+    """For threads: a store of its own, with `memory_bytes` of memory and then scratch storage."""
 
-    def __init__(self, room: float, scratch: Scratch) -> None:
+    def __init__(self, memory_bytes: float, scratch: Scratch) -> None:
         # The store must not refer to this shelf, or only the collector would free them.
         owner = _Owner()
 
@@ -56,14 +56,14 @@ class LocalShelf(Shelf):
             scratch.tie(folder := scratch.new_folder(), owner)
             return folder
 
-        self._store = BlockStore(room, make_folder)
+        self._store = BlockStore(memory_bytes, make_folder)
 
     @property
     def store(self) -> BlockStore:
         return self._store
 
-    def call(self, calls: dict[str, tuple[Any, ...]]) -> list[Any]:
-        return [getattr(self._store, name)(*arguments) for name, *arguments in calls.values()]
+    def call(self, calls: dict[str, Call]) -> list[Any]:
+        return [method(self._store, *arguments) for method, *arguments in calls.values()]
 
 
 class DriverShelf(Shelf):
@@ -79,7 +79,7 @@ class DriverShelf(Shelf):
     def store(self) -> None:
         return None
 
-    def call(self, calls: dict[str, tuple[Any, ...]]) -> list[Any]:
+    def call(self, calls: dict[str, Call]) -> list[Any]:
         return [self.workers.call_store(home, call) for home, call in calls.items()]
 
 
@@ -89,10 +89,10 @@ class WorkerShelf(Shelf):
 
     @property
     def store(self) -> BlockStore:
-        return worker.store_of(self._job, worker.this_worker())
+        return on_worker.store_of(self._job, on_worker.this_worker())
 
-    def call(self, calls: dict[str, tuple[Any, ...]]) -> list[Any]:
-        return worker.call_stores(self._job, calls)
+    def call(self, calls: dict[str, Call]) -> list[Any]:
+        return on_worker.call_stores(self._job, calls)
 
 
 class _Owner:

@@ -5,20 +5,20 @@ from typing import Any, TypeVar
 
 import dask.threaded
 
-from dmvf.engine.graphs import Chunk, Job, Work, add_in_place, pass_graph
+from dmvf.engine.graphs import Chunk, Payload, Work, add_in_place, pass_graph
 
 Result = TypeVar("Result")
 
 
 def run_on_threads(work: Work, sources: Sequence[Any], n_threads: int) -> Any:
-    job, spans = Job(work, sources), work.layout.spans
+    payload, spans = Payload(work, sources), work.layout.spans
     try:
         if len(spans) == 1:
-            return job.run([Chunk(job, source, 0) for source in range(len(sources))]).total
-        graph, (key,) = pass_graph(work, len(sources), job, add_in_place)
+            return payload.run([Chunk(payload, source, 0) for source in range(len(sources))]).total
+        graph, (key,) = pass_graph(work, len(sources), payload, add_in_place)
         return dask.threaded.get(graph, key, num_workers=n_threads).total
     finally:
-        job.stop()
+        payload.stop()
 
 
 def run_here(jobs: Sequence[Callable[[], Result]], n_threads: int) -> list[Result]:

@@ -62,13 +62,33 @@ def test_without_a_disk_to_spare_inputs_are_dropped_and_state_overflows(lack, tm
         monkeypatch.setattr("dmvf.storage.files.file_system_type", lambda _: "tmpfs")
     for name in ("own", "shared"):
         (tmp_path / name).mkdir()
-    store = BlockStore(0, lambda: str(tmp_path / "own"))
-    store.overflow = str(tmp_path / "shared")
+    store = BlockStore(0, lambda: str(tmp_path / "own"), str(tmp_path / "shared"))
     store.put(0, "input", block(0), Priority.INPUT)
     store.put(0, "state", block(1), Priority.STATE)
     assert store.get(0, "input") is None
     assert_array_equal(store.get(0, "state"), block(1))
     assert [len(os.listdir(tmp_path / name)) for name in ("own", "shared")] == [0, 1]
+
+
+def test_an_overflow_that_cannot_be_reached_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("dmvf.storage.files.file_system_type", lambda _: "tmpfs")
+    store = BlockStore(0, lambda: str(tmp_path), "/nowhere")
+    store.put(0, 0, block(0), Priority.SOURCE)
+    assert_array_equal(store.get(0, 0), block(0))
+
+
+def test_a_store_that_has_shed_its_memory_keeps_its_values_and_takes_half(tmp_path):
+    store = BlockStore(ROOM, lambda: str(tmp_path))
+    for key in range(4):
+        store.put(0, key, block(key), Priority.STATE)
+    held = store.memory_bytes
+    store.shed()
+    assert store.memory_bytes == 0
+    store.limit_memory(ROOM)
+    for key in range(4):
+        store.put(1, key, store.get(0, key), Priority.STATE)
+        assert_array_equal(store.get(1, key), block(key))
+    assert 0 < store.memory_bytes <= held / 2
 
 
 def test_a_damaged_file_is_an_error(tmp_path):

@@ -9,7 +9,7 @@ from dask.blockwise import Blockwise
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dmvf
-from dmvf.engine import graphs, workers
+from dmvf.engine import graphs, shipping
 from dmvf.engine.engine import Engine
 from dmvf.engine.layout import Layout
 from dmvf.engine.packing import pack
@@ -29,8 +29,8 @@ def submitted(client, monkeypatch):
         found[work.name] = graph
         return graph, keys
 
-    monkeypatch.setattr(workers, "pass_graph", note)
-    monkeypatch.setattr(workers, "DRIVER_TOTALS", 1)
+    monkeypatch.setattr(shipping, "pass_graph", note)
+    monkeypatch.setattr(shipping, "DRIVER_TOTALS", 1)
     with dask.config.set({"dmvf.block-rows": 20}):
         yield found
 
@@ -65,14 +65,14 @@ def test_the_edges_carry_blocks_and_their_products():
 
     x, w = np.random.default_rng(0).random((2, 50, 3))
     layout, totals = Layout((slice(0, 30), slice(30, 50)), 10), graphs.map_step(2, (30, 20))
-    job = graphs.Job(graphs.Work(Pass(add_product, sums=spec(3, 3)), layout, (), ()), [x, w])
+    payload = graphs.Payload(graphs.Work(Pass(add_product, sums=spec(3, 3)), layout, (), ()), [x, w])
     inputs = sorted(totals.dask.dependencies[totals.name])
     assert totals.chunks == ((30, 20),)
     assert all(isinstance(totals.dask.layers[name], Blockwise) for name in [*inputs, totals.name])
     for task, span in enumerate(layout.spans):
         keys = [(name, task) for name in [*inputs, totals.name]]
         assert totals.dask[keys[-1]].dependencies == set(keys[:-1])
-        *chunks, share = dask.get({**totals.dask, graphs.JOB_KEY: job}, keys)
+        *chunks, share = dask.get({**totals.dask, graphs.PAYLOAD_KEY: payload}, keys)
         assert_array_equal([np.concatenate(list(chunk.blocks(layout))) for chunk in chunks], [x[span], w[span]])
         assert_allclose(share.total, x[span].T @ w[span])
 
@@ -84,8 +84,8 @@ def test_a_long_task_on_a_cluster_adds_up_short_sums(monkeypatch):
     monkeypatch.setattr(graphs, "MAX_SUMMED_ROWS", 1024)
     # Past 2048, float16 cannot count on by one.
     work = graphs.Work(Pass(count, sums=spec(dtype="f2")), Layout((slice(0, 4096),), 1, ("a worker",)), (), ())
-    job = graphs.Job(work, [range(4096)])
-    assert job.run([graphs.Chunk(job, 0, 0)]).total == 4096
+    payload = graphs.Payload(work, [range(4096)])
+    assert payload.run([graphs.Chunk(payload, 0, 0)]).total == 4096
 
 
 def fit_and_use_lce(content, interactions):

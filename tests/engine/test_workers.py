@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import dask
@@ -13,7 +15,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import zarr
-from distributed import Client
+from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -64,15 +66,20 @@ def on_threads(*arguments, **more):
         return fit(*arguments, **more)
 
 
+def held(dask_worker):
+    from dmvf.engine import on_worker
+
+    return sum(store.memory_bytes for store, _ in on_worker._open.values())
+
+
 def leftovers(dask_worker):
-    from dmvf.engine import worker
+    from dmvf.engine import on_worker
 
     files = list(Path(dask_worker.local_directory).rglob("dmvf-*"))
     return [
-        *worker._open,
+        *on_worker._open,
         *files,
         *(name for name in dask_worker.handlers if "dmvf" in name),
-        *dask_worker.state.actors,
     ]
 
 
@@ -94,11 +101,6 @@ def test_after_the_first_pass_the_store_is_not_needed(kind, in_memory, client, t
 
 @each_method
 def test_nothing_piles_up_and_nothing_is_left(kind, client, after_iteration):
-    def held(dask_worker):
-        from dmvf.engine import worker
-
-        return sum(store.memory_bytes for store, _ in worker._open.values())
-
     seen = []
     after_iteration(lambda _: seen.append((len(client.cluster.scheduler.tasks), sum(client.run(held).values()))))
     fit(kind, max_iter=20)
@@ -201,7 +203,7 @@ def test_another_store_at_the_same_path_is_not_read(is_own, client, tmp_path):
     write("x", CONTENT)
     lent = lending.Lent(dmvf.open_matrix(tmp_path / "x"))
     shipped = pack(lent)
-    lent.read = lambda rows: "the driver's rows"
+    lent.source.read = lambda rows: "the driver's rows"
     read = lambda: client.submit(lambda: shipped.unpack().read(slice(0, 5)), pure=False).result()  # noqa: E731
     assert_array_equal(read(), CONTENT[:5])
     write("stale", CONTENT + 1)
@@ -280,3 +282,83 @@ def test_workers_stay_within_the_budget(model, two_workers, tmp_path):
         assert estimator.plan(*inputs).worker_disk_bytes > 0
         estimator.fit(*inputs)
     assert max(two_workers.run(peak).values()) <= 650e6
+
+
+@each_method
+def test_a_signal_leaves_a_checkpoint(kind, client, tmp_path, after_iteration):
+    after_iteration(lambda done: done == 3 and signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit):
+        fit(kind, checkpoint=tmp_path / "saved")
+    assert dmvf.inspect(tmp_path / "saved", verify=True)["n_iter"] == 3
+
+
+def test_a_fit_inside_a_task(client):
+    def job(values):
+        with dask.config.set({"dmvf.block-rows": 20}):
+            return dmvf.DeepMVC(3, max_iter=6, tol=0, random_state=0).fit(values).objective_history_
+
+    for found in client.gather([client.submit(job, CONTENT, workers=[a], pure=False) for a in client.nthreads()]):
+        assert_allclose(found, on_threads(dmvf.DeepMVC)[:6])
+
+
+def test_workers_in_the_drivers_process(monkeypatch):
+    monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
+    expected = on_threads(dmvf.LCE)
+    private = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=2, processes=False, **private) as cluster, Client(cluster):
+        assert_allclose(fit(dmvf.LCE, dask.array.from_array(CONTENT, 17)), expected, atol=1e-10)
+
+
+def test_a_lazy_result_as_a_frame_and_persisted_without_its_store(client, tmp_path):
+    model = dmvf.LCE(3, max_iter=2, work_dir=tmp_path).fit(dmvf.write_matrix(CONTENT, tmp_path / "x"))
+    expected = np.asarray(model.embedding_)
+    assert_allclose(dask.dataframe.from_dask_array(model.embedding_).sum().compute(), expected.sum(axis=0))
+    # The driver goes on reading these rows, but no worker finds their files.
+    rows = model._per_sample["embedding_"]
+    rows.read = expected.__getitem__
+    shutil.rmtree(rows.url)
+    assert_array_equal(model.embedding_.persist().compute(), expected)
+
+
+def test_jobs_on_one_worker_share_its_memory(client):
+    def fill(engine):
+        engine.make_plan(matrices := engine.open({"x": CONTENT}), np.dtype(float), Needs())
+        engine.plan = replace(engine.plan, store_bytes=CONTENT.nbytes * 2 // 3)
+        engine.collect(*engine.prepare(matrices, repeated=True))
+        return max(client.run(held).values())
+
+    with Engine(None, 1, None) as first, Engine(None, 1, None) as second:
+        assert CONTENT.nbytes / 2 <= fill(first) <= fill(second) <= CONTENT.nbytes * 2 // 3
+
+
+@pytest.mark.parametrize("event", ["retired", "paused"])
+def test_a_worker_that_stops_working_is_left_out(event, two_workers, after_iteration, monkeypatch):
+    def pause(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = 0.001
+
+    def disturb(done):
+        if not seen and event == "retired":
+            assert two_workers.retire_workers([address])
+        elif not seen:
+            two_workers.run(pause, workers=[address])
+            wait_until(lambda: two_workers.run(held)[address] == 0, timeout=10)
+        seen.append(done)
+
+    expected, address, seen = fit(dmvf.DeepMVC), min(two_workers.nthreads()), []
+    monkeypatch.setattr("dmvf.engine.link._PAUSE_SECONDS", 0.5)
+    after_iteration(disturb)
+    assert fit(dmvf.DeepMVC).tobytes() == expected.tobytes()
+
+
+def test_an_adaptive_cluster_keeps_a_jobs_workers(client, after_iteration):
+    idle = []
+    after_iteration(lambda _: idle.extend(client.cluster.scheduler.workers_to_close(n=2)))
+    fit(dmvf.DeepMVC, max_iter=2)
+    assert idle == []
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "distributed"])
+def test_chunks_that_are_not_as_declared_are_refused(scheduler, client):
+    shortened = dask.array.from_array(CONTENT, (40, 30)).map_blocks(lambda block: block[:-1])
+    with dask.config.set(scheduler=scheduler), pytest.raises(errors.InputError, match=r"chunks make \(117, 30\)"):
+        dmvf.DeepMVC(2).fit(shortened)
