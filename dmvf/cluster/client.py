@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import dask.config
 from distributed import Client, KilledWorker, Scheduler
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
@@ -16,6 +17,7 @@ from dmvf.cluster.background import in_background
 from dmvf.cluster.config import Config
 from dmvf.cluster.endpoint import Endpoint
 from dmvf.cluster.launchers import launcher
+from dmvf.cluster.supervisor import NO_PROFILER
 from dmvf.errors import ClusterError, DmvfError
 
 # Tasks are idempotent, so one that was on a dying worker may run again. The bound stops one that kills them.
@@ -28,6 +30,7 @@ def open_client(config: Config) -> Iterator[Client]:
     cluster = launcher(config)
     with ExitStack() as stack:
         stack.enter_context(silence_logging_cmgr(logging.WARNING))
+        stack.enter_context(dask.config.set(NO_PROFILER))
         deadline = time.monotonic() + config.timeout
         with explained(config):
             endpoint = stack.enter_context(in_background(cluster, config.timeout))

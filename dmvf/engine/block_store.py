@@ -28,8 +28,8 @@ class Priority(enum.IntEnum):
     """A value takes the memory of those with a lower priority."""
 
     SOURCE = 0  # exists nowhere else, but is seldom read
-    DERIVED = 1  # quick to make again, so it is kept in memory or not at all
-    INPUT = 2  # can be read again, so it is dropped if there is no disk to spare
+    INPUT = 1  # can be read again, so it is dropped if there is no disk to spare
+    DERIVED = 2  # an input's block as passes use it; quick to make again, so it never goes to disk
     STATE = 3  # exists nowhere else
 
     @property

@@ -8,10 +8,10 @@ import concurrent.futures
 import os
 import shutil
 import tempfile
-import time
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from dmvf.engine.allocator import release_freed_memory, reusing_despite_dask
 from dmvf.engine.block_store import BlockStore
@@ -25,7 +25,13 @@ _POLL_SECONDS = 0.2
 # What NumPy's own arrays have.
 _ALIGNMENT = 16
 # By job and address, since workers may share a process.
-_open: dict[tuple[str, str], tuple[BlockStore, ExitStack]] = {}
+_open: dict[tuple[str, str], "_OpenStore"] = {}
+
+
+class _OpenStore(NamedTuple):
+    store: BlockStore
+    cleanup: ExitStack
+    closed: threading.Event
 
 
 class WorkerLost(ClusterError):
@@ -85,9 +91,10 @@ def open_store(job: str, memory_bytes: int, overflow: str, dask_worker: Any) -> 
         return
 
     def held_by_other_jobs() -> int:
-        return sum(store.memory_bytes for key, (store, _) in list(_open.items()) if key[1] == address and key[0] != job)
+        return sum(x.store.memory_bytes for key, x in list(_open.items()) if key[1] == address and key[0] != job)
 
-    cleanup = ExitStack()
+    cleanup, closed = ExitStack(), threading.Event()
+    cleanup.callback(closed.set)
     cleanup.enter_context(reusing_despite_dask())
     folder = os.path.abspath(tempfile.mkdtemp(prefix="dmvf-blocks-", dir=dask_worker.local_directory))
     cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -95,7 +102,7 @@ def open_store(job: str, memory_bytes: int, overflow: str, dask_worker: Any) -> 
     cleanup.callback(store.clear)
     dask_worker.handlers[job] = _handler_of(store)
     cleanup.callback(dask_worker.handlers.pop, job)
-    _open[job, address] = store, cleanup
+    _open[job, address] = _OpenStore(store, cleanup, closed)
 
 
 def dmvf_lease(job: str) -> None:
@@ -108,12 +115,12 @@ def dmvf_lease(job: str) -> None:
     secede()
     worker = this_worker()
     while (entry := _open.get((job, worker.address))) and not is_cancelled():
-        if worker.status.name == "paused" and entry[0].memory_bytes:
+        if worker.status.name == "paused" and entry.store.memory_bytes:
             # Something else has taken the memory, and Dask cannot spill this.
             with suppress(DmvfError):
-                entry[0].shed()
+                entry.store.shed()
             release_freed_memory()
-        time.sleep(_POLL_SECONDS)
+        entry.closed.wait(_POLL_SECONDS)
     _close(job, worker)
 
 
@@ -128,7 +135,7 @@ def has_store(job: str, dask_worker: Any) -> bool:
 def store_of(job: str, worker: Any) -> BlockStore:
     if (entry := _open.get((job, worker.address))) is None:
         raise WorkerLost(f"Worker {worker.address} was restarted.")
-    return entry[0]
+    return entry.store
 
 
 async def can_overwrite(url: str) -> bool:
@@ -211,4 +218,4 @@ def _serve(store: BlockStore, call: Packed) -> Packed:
 
 def _close(job: str, worker: Any) -> None:
     if entry := _open.pop((job, worker.address), None):
-        entry[1].close()
+        entry.cleanup.close()

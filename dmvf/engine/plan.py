@@ -332,20 +332,25 @@ class _Planner:
 
     def _hold_on_workers(self, plan: Plan, may_keep: bool) -> Plan:
         """Each worker fills its memory block by block, and puts the rest of its share on its own disk."""
-        computed = sum(m.nbytes for m in self.matrices if not m.arrays)  # A Dask collection's chunks stay too.
-        share = (plan.input_bytes + plan.scratch_bytes) // min(plan.n_workers, len(plan.spans))
-        prepared = sum(self._kept_bytes(m) for m in self.matrices) // min(plan.n_workers, len(plan.spans))
+        n_used = min(plan.n_workers, len(plan.spans))
+        share = (plan.input_bytes + plan.scratch_bytes) // n_used
+        prepared = sum(self._kept_bytes(m) for m in self.matrices) // n_used
+        computed = (
+            sum(m.nbytes for m in self.matrices if not m.arrays) // n_used
+        )  # A Dask collection's chunks stay too.
         # Moving rows takes memory as they are summed, sent and received.
         moving = plan.n_threads * min(plan.thread_bytes, 2 * self.needs.shuffle_bytes // plan.n_slots)
         spare = max(self.budget - plan.peak_memory - moving, 0)
         store_bytes = int(may_keep * spare / _FRAGMENTATION)
+        # Prepared blocks push the input's to disk, which pays unless they are much larger.
+        keeps = store_bytes >= share + prepared or 0 < prepared * n_used <= 2 * plan.input_bytes
         return replace(
             plan,
             peak_memory=plan.peak_memory + min(moving + min(share + prepared, spare), self.budget - plan.peak_memory),
             scratch_bytes=self.n_rows * self.needs.sample_bytes,
-            keeps_blocks=store_bytes > share,
+            keeps_blocks=keeps and store_bytes > 0,
             store_bytes=store_bytes,
-            worker_disk_bytes=max(share + computed // plan.n_workers - store_bytes, 0),
+            worker_disk_bytes=min(max(share + computed + keeps * prepared - store_bytes, 0), share + computed),
         )
 
     def room(self, division: _Division) -> int:

@@ -21,7 +21,7 @@ from dmvf.engine.layout import Layout, slices_of
 from dmvf.engine.passes import Pass, Spec
 from dmvf.engine.placed import Kept
 from dmvf.engine.plan import Plan
-from dmvf.engine.shuffle import BUFFER_BYTES, Inbox, Outbox, Shuffle
+from dmvf.engine.shuffle import Inbox, Outbox, Shuffle
 from dmvf.kernels.algebra.graphs import sum_by_target, sum_neighbours
 from dmvf.kernels.algebra.sparse import transpose
 from dmvf.kernels.blocks import Csr, cast, slices, stack
@@ -30,6 +30,8 @@ from dmvf.storage.matrices import Matrix, from_scipy
 # Sorting a group's entries by target takes several arrays of their size.
 _SORTING_COPIES = 5
 _MAX_GROUP_BYTES = 1 << 30
+# The allocator reuses the memory of arrays this small. Fresh pages take longer than the sums do.
+_PIECE_BYTES = 8 << 20
 
 
 def read_sparse(matrix: Matrix, dtype: np.dtype, rows: slice) -> Csr:
@@ -65,7 +67,7 @@ class SplitProduct:
         starts = [group.start for group in groups.spans] + [len(values)]
         # A group's number is its place among the tasks.
         numbered = Layout(tuple(slices(len(groups.spans), 1)), 1, groups.homes)
-        pieces = Shuffle(engine, numbered, math.inf, min(BUFFER_BYTES, engine.plan.thread_bytes // 4))
+        pieces = Shuffle(engine, numbered, math.inf, min(_PIECE_BYTES, engine.plan.thread_bytes // 4))
         whole_groups = engine.layout(self._groups, len(values))
         pieces.send(Pass(send_along_edges), [self._routes, values], [np.array(starts)], whole_groups)
         inboxes = {start: pieces.inbox(group) for group, start in enumerate(starts[:-1])}
@@ -84,10 +86,10 @@ class SplitProduct:
 
 def send_along_edges(routes: _Routes, values: np.ndarray, starts: np.ndarray, outbox: Outbox) -> None:
     """Send each group its rows of entriesᵀ·values. `starts` has each group's first row, and the end."""
-    for group, (first, last) in enumerate(itertools.pairwise(np.searchsorted(routes.targets, starts).tolist())):
-        if first < last:
-            piece = _multiply(routes.sources[first:last], values)
-            outbox.send(group, routes.targets[first:last] - np.int32(starts[group]), piece)
+    cuts, piece_rows = np.searchsorted(routes.targets, starts).tolist(), max(_PIECE_BYTES // values[0].nbytes, 1)
+    for group, run in enumerate(map(slice, cuts, cuts[1:])):
+        for rows in slices_of(run, piece_rows):
+            outbox.send(group, routes.targets[rows] - np.int32(starts[group]), _multiply(routes.sources[rows], values))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 _MAX_LOSSES = 20
 # The same, if every worker still answers the scheduler.
 _MAX_FALSE_ALARMS = 2
-_CLOSING_SECONDS = 10
+_CLOSING_SECONDS, _LEASE_POLLS = 10, 50
 
 
 class Workers:
@@ -56,10 +56,8 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         """Empty the stores before the cluster may shut down. Where that fails, the end of each lease does it."""
         with self._cleanup, suppress(ClusterError, TimeoutError):
-            if self._leases and (client := self.link.client).status == "running":
-                options = {"workers": self.addresses, "on_error": "ignore", "asynchronous": True}
-                closing = client.run(on_worker.close_store, self.job, **options)
-                self.link.wait(asyncio.wait_for(closing, _CLOSING_SECONDS), self._leases)
+            if self._leases and self.link.client.status == "running":
+                self.link.wait(asyncio.wait_for(self._close_stores(), _CLOSING_SECONDS), self._leases)
 
     @property
     def addresses(self) -> list[str]:
@@ -174,6 +172,15 @@ class Workers:
                 counts.update({home: -1, least: 1})
                 relieved.add(home)
         return relieved & self._leases.keys()
+
+    async def _close_stores(self) -> None:
+        await self.link.client.run(
+            on_worker.close_store, self.job, workers=self.addresses, on_error="ignore", asynchronous=True
+        )
+        # A worker that shuts down with a task still running warns of it. One that is busy has not begun its lease.
+        for _ in range(_LEASE_POLLS):
+            if not all(lease.done() for lease in self._leases.values()):
+                await asyncio.sleep(0.005)
 
     def _release(self) -> None:
         self.link.release()

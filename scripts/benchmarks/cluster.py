@@ -23,7 +23,7 @@ COUNTED = ("tasks", "MB fetched by Dask", "MB sent by workers", "MB through file
 def speed(setting: Setting) -> None:
     """An iteration on one worker, on two, and on two threads, with and without room for the data."""
     n_rows = setting.rows(1_000_000)
-    for method, budget in itertools.product(METHODS, ("6GB", "700MB")):
+    for method, budget in itertools.product(METHODS, ("6GB", "1400MB", "700MB")):
         iterate = partial(_iteration, *_job(setting, method, n_rows, max_iter=10, max_memory=budget, n_jobs=2))
         setups = {"1 worker": partial(iterate, 1), "2 workers": partial(iterate, 2), "2 threads": partial(iterate, 0)}
         compare(f"{method}, {n_rows:,} rows in {budget} a process: an iteration", setups)

@@ -36,14 +36,14 @@ def test_values_come_back_whole_and_memory_stays_within_the_room(tmp_path_factor
     assert (store.memory_bytes, os.listdir(folder)) == (0, [])
 
 
-def test_state_displaces_derived_blocks_and_then_inputs(tmp_path):
+def test_state_displaces_inputs_and_then_derived_blocks(tmp_path):
     store, values = BlockStore(3 * 4300, lambda: str(tmp_path)), [block(seed) for seed in range(6)]
     priorities = [Priority.INPUT, Priority.DERIVED, *[Priority.STATE] * 4]
     in_memory = []
     for key, priority in enumerate(priorities):
         store.put(0, key, values[key], priority)
         in_memory.append([other for other in range(6) if store.get(0, other) is values[other]])
-    assert in_memory[2:] == [[0, 1, 2], [0, 2, 3], [2, 3, 4], [2, 3, 4]]
+    assert in_memory[2:] == [[0, 1, 2], [1, 2, 3], [2, 3, 4], [2, 3, 4]]
     assert len(os.listdir(tmp_path)) == 2
 
 

@@ -69,7 +69,7 @@ def on_threads(*arguments, **more):
 def held(dask_worker):
     from dmvf.engine import on_worker
 
-    return sum(store.memory_bytes for store, _ in on_worker._open.values())
+    return sum(entry.store.memory_bytes for entry in on_worker._open.values())
 
 
 def leftovers(dask_worker):
