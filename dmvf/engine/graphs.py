@@ -69,14 +69,22 @@ class Work:
         for rows in self.layout.blocks(span):
             if is_stopped():
                 break
-            result = self.declared.step(*map(next, inputs), *self.shared, *total)
+            empty = [self._empty_block(rows)] if self.declared.fills else []
+            result = self.declared.step(*map(next, inputs), *self.shared, *total, *empty)
             if self.outputs:
                 for output, block in zip(self.outputs, result if len(self.outputs) > 1 else [result], strict=True):
-                    output[rows] = block
+                    output[rows] = block  # NumPy skips a block that is already in place.
             elif result is not None and not total:
                 results.append(result)
+            empty.clear()
             result = block = None  # The next block needs their room.
         return results
+
+    def _empty_block(self, rows: slice) -> np.ndarray:
+        (output,) = self.outputs
+        if isinstance(output, np.ndarray):
+            return output[rows]
+        return np.empty((rows.stop - rows.start, *output.shape[1:]), output.dtype)
 
 
 class Payload:

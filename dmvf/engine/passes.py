@@ -39,6 +39,7 @@ class Pass:
     The step gets a block of each of the run's `rows`, then the run's `shared` values, and changes none of them.
     It returns a block for each of `writes`, and adds its share to `total`, which is one task's copy of `sums`.
     If there are no `sums`, it gets no `total`. If there are no `writes` either, its results are listed in order.
+    A step that `fills` gets an empty block of its one result as its last argument, which spares a wide result a copy.
 
     The other fields are for the plan alone. Memory is given as specs, arrays or counts of bytes, also in tuples.
     """
@@ -48,6 +49,7 @@ class Pass:
     shares: Any = ()
     writes: tuple[Spec, ...] = ()  # a row of each
     sums: Any = None  # specs and numbers, in tuples and dataclasses; or a list, to which the step appends
+    fills: bool = False
     row_temporaries: Any = ()
     task_temporaries: Any = ()
     rank: int = 0  # multiply-adds for each value of the input

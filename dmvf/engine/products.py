@@ -7,7 +7,7 @@ each target group; then each group adds up its pieces. At most one row moves for
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -52,11 +52,13 @@ class SplitProduct:
 
     def __init__(self, engine: Engine, matrix: Matrix, row: Spec, is_symmetric: bool) -> None:
         self._engine, self._matrix, self._row, self._is_symmetric = engine, matrix, row, is_symmetric
-        self._entries = partial(read_sparse, matrix, row.dtype)
+        self._entries: Callable[[slice], Csr] = partial(read_sparse, matrix, row.dtype)
         if not engine.plan.results_in_memory:
             self._groups = _choose_groups(engine.plan, matrix, row)
             find = partial(_find_routes, self._entries, engine.plan.block_rows)
             self._routes = Kept(find, engine.new_shelf(0), Priority.INPUT)
+        elif len(matrix) <= engine.plan.block_rows:  # Checking so few entries takes as long as using them.
+            self._entries = Kept(self._entries, engine.new_shelf(math.inf), Priority.DERIVED).read
 
     def run(self, values: Rows, declared: Pass, rows: Sequence[Any]) -> Any:
         """Run a pass whose first input is the product, and whose further ones are `rows`."""

@@ -62,7 +62,7 @@ def bytes_held_by_command() -> int:
 
 
 def resident_bytes() -> int:
-    return psutil.Process().memory_info().rss
+    return _process(os.getpid()).memory_info().rss
 
 
 def memory_limit() -> int:
@@ -99,6 +99,9 @@ def cgroup_limits(root: Path = Path("/")) -> list[int]:
                 with suppress(OSError, ValueError):  # Not visible from here, or "max".
                     limits.append(int((root / "sys/fs/cgroup" / mount / folder / name).read_text()))
     return limits
+
+
+_process = functools.lru_cache(1)(psutil.Process)  # Finding it again would take a tenth of a single query.
 
 
 def _parse_size(size: Any) -> int:

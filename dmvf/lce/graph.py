@@ -24,6 +24,7 @@ class Laplacian:
     def __init__(self, engine: Engine, graph: Matrix, row: Spec) -> None:
         self._engine, self._graph, self._row = engine, graph, row
         self._product = SplitProduct(engine, graph, row, is_symmetric=True)
+        self._penalizing = penalizing(row)
 
     def degrees(self) -> Rows:
         """Return the diagonal of D."""
@@ -32,7 +33,7 @@ class Laplacian:
 
     def apply(self, embedding: Rows, degrees: Rows) -> tuple[Rows, float]:
         """Return A·W and the graph penalty, tr(WᵀLW)."""
-        product, penalty = self._product.run(embedding, penalizing(self._row), [embedding, degrees])
+        product, penalty = self._product.run(embedding, self._penalizing, [embedding, degrees])
         return product, float(penalty)
 
 

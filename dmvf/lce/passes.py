@@ -6,6 +6,7 @@ All views' components are kept as one padded array, Hᵀ, with a row for each fe
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class Problem:
     graph_weight: float  # β
     regularization: float  # λ
 
-    @property
+    @cached_property
     def columns(self) -> list[slice]:
         return column_ranges(self.widths)
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from dmvf.engine.engine import Engine, Rows, StoredRows
-from dmvf.engine.passes import Needs
+from dmvf.engine.passes import Needs, Pass
 from dmvf.engine.views import Views
 from dmvf.kernels.algebra.nonnegative import coordinate_step, multiplicative_step
 from dmvf.kernels.blocks import padded_empty, padded_zeros, slices
@@ -56,9 +56,7 @@ class Solver:
         H = self._update_components(state, n_done)
         rule = self._choose_rule(n_done, sum(summary.n_positive for summary in self.summaries), self.data.n_rows)
         W, moments = self.engine.run(
-            passes.updating(problem),
-            rows=(self.data, state.embedding, state.neighbour_sums, state.degrees),
-            shared=(problem, H, rule),
+            self._updating, (self.data, state.embedding, state.neighbour_sums, state.degrees), shared=(problem, H, rule)
         )
         AW, graph_penalty = self._apply_graph(W, state.degrees)
 
@@ -95,6 +93,10 @@ class Solver:
         components = padded_zeros(len(stored), self.problem.rank, dtype)
         components[:, : self.problem.rank] = stored[:]
         return self._measure(self.engine.copy_rows(arrays["embedding"], dtype), components)
+
+    @cached_property
+    def _updating(self) -> Pass:
+        return passes.updating(self.problem)
 
     def _start_scales(self) -> tuple[float, list[float]]:
         """The authors draw from (0, 1). For coordinate descent, match each view's mean and balance W with H."""
@@ -136,7 +138,7 @@ class Solver:
                 jobs.append(partial(passes.update_components, H, XW, gram, problem, rule, out))
                 weights.append(weight)
         grams = self.engine.run_here(jobs)
-        return Components(new, np.tensordot(weights, grams, 1), sum(map(np.trace, grams)))
+        return Components(new, np.einsum("j,jkl", weights, grams), sum(map(np.trace, grams)))
 
 
 def fit_needs(problem: Problem, views: Sequence[Matrix], n_edges: int | None) -> Needs:

@@ -7,6 +7,7 @@ from dmvf.kernels.jit import kernel
 from dmvf.kernels.simd.vectors import prefetch
 
 _EDGES_AHEAD = 24
+_CACHED_BYTES = 1 << 20
 
 
 @kernel
@@ -15,15 +16,16 @@ def sum_neighbours(
 ) -> None:
     """out = graph rows · values, for values of any width."""
     width, last = out.shape[1], len(indices) - 1
+    is_far = values.size * values.itemsize > _CACHED_BYTES
     for row in range(len(out)):
         for j in range(width):
             out[row, j] = 0
         for edge in range(indptr[row], indptr[row + 1]):
-            # Neighbours lie anywhere, so each would otherwise be waited for.
-            ahead = indices[np.uint64(min(edge + _EDGES_AHEAD, last))]
-            for j in range(0, width, CACHE_LINE // values.itemsize):
-                prefetch(values, ahead, j, 1)
-            prefetch(values, ahead, width - 1, 1)
+            if is_far:  # Neighbours lie anywhere, so each would otherwise be waited for.
+                ahead = indices[np.uint64(min(edge + _EDGES_AHEAD, last))]
+                for j in range(0, width, CACHE_LINE // values.itemsize):
+                    prefetch(values, ahead, j, 1)
+                prefetch(values, ahead, width - 1, 1)
             weight, neighbour = weights[edge], np.uint32(indices[edge])
             for j in range(width):
                 out[row, j] += weight * values[neighbour, j]

@@ -60,7 +60,7 @@ class Service:
     def score(self, scorer: Scorer, content: Sequence[Matrix]) -> Any:
         """Return items × users. For lazy content, each chunk is worked out when it is read."""
         users = scorer.users.dense
-        scoring = _scoring(score_items, scorer, spec(len(users), dtype=users.dtype))
+        scoring = replace(_scoring(score_items, scorer, spec(len(users), dtype=users.dtype)), fills=True)
         if not is_lazy(content):
             views = self._prepare(content, scoring)
             return self.engine.run(scoring, [self.fold_in.source(views)], [scorer], lasting=True)[:]

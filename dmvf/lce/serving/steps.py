@@ -16,8 +16,8 @@ def embed_items(content: Sequence[Block], fold_in: FoldIn) -> np.ndarray:
     return fold_in.embed(content)[:, : fold_in.rank]
 
 
-def score_items(content: Sequence[Block], scorer: Scorer) -> np.ndarray:
-    return all_scores(scorer.items(content), scorer.users)
+def score_items(content: Sequence[Block], scorer: Scorer, out: np.ndarray | None = None) -> np.ndarray:
+    return all_scores(scorer.items(content), scorer.users, out)
 
 
 def rank_users(
