@@ -17,7 +17,7 @@ from dmvf.cluster.background import in_background
 from dmvf.cluster.config import Config
 from dmvf.cluster.endpoint import Endpoint
 from dmvf.cluster.launchers import launcher
-from dmvf.cluster.supervisor import NO_PROFILER
+from dmvf.cluster.supervisor import LESS_MONITORING
 from dmvf.errors import ClusterError, DmvfError
 
 # Tasks are idempotent, so one that was on a dying worker may run again. The bound stops one that kills them.
@@ -30,7 +30,7 @@ def open_client(config: Config) -> Iterator[Client]:
     cluster = launcher(config)
     with ExitStack() as stack:
         stack.enter_context(silence_logging_cmgr(logging.WARNING))
-        stack.enter_context(dask.config.set(NO_PROFILER))
+        stack.enter_context(dask.config.set(LESS_MONITORING))
         deadline = time.monotonic() + config.timeout
         with explained(config):
             endpoint = stack.enter_context(in_background(cluster, config.timeout))

@@ -21,8 +21,8 @@ logger = logging.getLogger(__name__)
 
 # Dask always serves HTTP, without authentication even under TLS, so keep it to the host.
 PRIVATE_HTTP: dict[str, Any] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-# With the dashboards off, nobody sees Dask's profiles, and sampling them slows short passes by a tenth.
-NO_PROFILER = {"distributed.worker.profile.enabled": False}
+# With the dashboards off, nobody sees Dask's profiles or its event loops' ticks, which slow short passes by a tenth.
+LESS_MONITORING = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 # Seconds after which a worker that cannot reach its scheduler gives up.
 DEATH_TIMEOUT = 60
 # Seconds. A worker that lasted this long was healthy, and the pause between attempts grows to no more.
