@@ -13,7 +13,7 @@ from distributed.comm.tcp import TCP
 
 import dmvf
 from benchmarks import data
-from benchmarks.harness import Setting, compare, median_seconds, seconds, watch
+from benchmarks.harness import Setting, apart, median_seconds, seconds, show, watch
 
 RANK, N_CLUSTERS = 32, 16
 METHODS = ("LCE", "DeepMVC")
@@ -26,7 +26,10 @@ def speed(setting: Setting) -> None:
     for method, budget in itertools.product(METHODS, ("6GB", "1400MB", "700MB")):
         iterate = partial(_iteration, *_job(setting, method, n_rows, max_iter=10, max_memory=budget, n_jobs=2))
         setups = {"1 worker": partial(iterate, 1), "2 workers": partial(iterate, 2), "2 threads": partial(iterate, 0)}
-        compare(f"{method}, {n_rows:,} rows in {budget} a process: an iteration", setups)
+        # The machine's pace drifts by more than the differences, so the setups take turns.
+        rounds = [{label: apart(setup) for label, setup in setups.items()} for _ in range(3)]
+        medians = {label: sorted(runs[label] for runs in rounds)[1] for label in setups}
+        show(f"{method}, {n_rows:,} rows in {budget} a process: an iteration", medians)
 
 
 def small(setting: Setting) -> None:
@@ -65,7 +68,7 @@ def traffic(setting: Setting) -> None:
 
 
 def long_run(setting: Setting) -> None:
-    """Memory and tasks held over 500 iterations."""
+    """Memory and tasks held over 3,000 iterations."""
     with _local(2) as client, dask.config.set({"dmvf.block-rows": 1000}):
 
         def probe() -> str:
@@ -75,9 +78,9 @@ def long_run(setting: Setting) -> None:
             return f"workers {max(sizes) / 1e6:.0f} MB, driver and scheduler {driver / 1e6:.0f} MB, {tasks} tasks"
 
         for method in METHODS:
-            model, inputs = _job(setting, method, 4000, max_iter=500)
-            for index, line in enumerate(watch(partial(model.fit, *inputs), probe, every=100), 1):
-                print(f"{method}, iteration {100 * index}: {line}")
+            model, inputs = _job(setting, method, 4000, max_iter=3000)
+            for index, line in enumerate(watch(partial(model.fit, *inputs), probe, every=500), 1):
+                print(f"{method}, iteration {500 * index}: {line}")
 
 
 def _job(setting: Setting, method: str, n_rows: int, **settings: Any) -> tuple[Any, list[Any]]:
@@ -125,13 +128,15 @@ def _counters(client: Any) -> np.ndarray:
 
 def _formulas(method: str, n_rows: int, n_workers: int) -> tuple[float, ...]:
     """Each worker has one task and one group of the graph."""
-    total = 50_000 * RANK * 4 / 1e6 if method == "LCE" else N_CLUSTERS * 256 * 8 / 1e6
-    n_sums, n_gathered = max(n_workers - 4, 0), min(n_workers, 4)
-    if method == "DeepMVC":
-        return n_workers + n_sums, n_sums * total, n_workers * total, 0, n_gathered * total
-    moved = (n_workers - 1) * n_rows * (1 - np.exp(-2 / n_workers)) * (RANK * 4 + 4) / 1e6
-    fetched = (n_workers - 1 + n_sums) * total
-    return 3 * (n_workers + n_sums), fetched, fetched + n_gathered * total + moved, 0, (2 + n_gathered) * total
+    if method == "LCE":
+        shared = total = 50_000 * RANK * 4
+        n_passes, moved = 3, (n_workers - 1) * n_rows * (1 - np.exp(-2 / n_workers)) * (RANK * 4 + 4)
+    else:
+        shared, total, n_passes, moved = N_CLUSTERS * 256 * 4, N_CLUSTERS * 256 * 8, 1, 0
+    is_inline = n_workers * shared < 256 << 10
+    fetched = n_workers * total + (not is_inline) * (n_workers - 1) * shared
+    by_driver = 2 * n_workers * shared if is_inline else shared
+    return n_passes * (n_workers + max(n_workers - 4, 0)), *np.array([fetched, fetched + moved, 0, by_driver]) / 1e6
 
 
 CASES = [speed, small, traffic, long_run]
