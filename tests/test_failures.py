@@ -130,7 +130,7 @@ def test_a_zarr_arrays_own_secret_stays_out_of_the_tasks(s3, client, monkeypatch
     array = zarr.create_array(f"{s3}/x", data=lce_case()[0], storage_options=keys)
     assert keys["secret"].encode() in pickle.dumps(array)
     sent, pack = [], shipping.pack
-    monkeypatch.setattr(shipping, "pack", lambda value: sent.append(pack(value)) or sent[-1])
+    monkeypatch.setattr(shipping, "pack", lambda value, **options: sent.append(pack(value, **options)) or sent[-1])
     with in_blocks(20):
         dmvf.DeepMVC(2, max_iter=2).fit(array)
     assert len(sent) > 2

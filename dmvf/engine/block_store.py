@@ -22,6 +22,7 @@ from dmvf.storage import files
 # Copies of the input leave the lesser of these free, for other programs and for what cannot be read again.
 _FREE_DISK_SHARE, _FREE_DISK_BYTES = 0.1, 10**10
 _ALIGNMENT = 16
+_PADDING = np.zeros(_ALIGNMENT, np.uint8)
 
 
 class Priority(enum.IntEnum):
@@ -94,7 +95,7 @@ class BlockStore:
             entry = self._shelves.get(shelf, {}).get(key, {}).get(part)
             if entry is None or not entry.url:
                 return entry and entry.value
-        starts = np.cumsum([0, *map(_aligned, entry.sizes)]).tolist()
+        starts = [0, *itertools.accumulate(map(_aligned, entry.sizes))]
         proven = entry.proven if entry.priority is Priority.INPUT else None
         content = files.read_checked(entry.url, aligned_empty(starts[-1]), proven=proven)
         buffers = [content[start : start + size] for start, size in zip(starts, entry.sizes, strict=False)]
@@ -202,8 +203,8 @@ class BlockStore:
 def _write_to(folder: str, entry: _Entry) -> None:
     assert entry.packed is not None
     buffers, url = entry.packed.buffers, f"{folder}/{secrets.token_hex(12)}"
-    paddings = [np.zeros(_aligned(len(buffer)) - len(buffer), np.uint8) for buffer in buffers]
-    files.write_checked(url, *itertools.chain(*zip(buffers, paddings, strict=True)))
+    parts = [part for buffer in buffers for part in (buffer, _PADDING[: -len(buffer) % _ALIGNMENT]) if len(part)]
+    files.write_checked(url, *parts)
     entry.url, entry.header, entry.sizes = url, entry.packed.header, tuple(map(len, buffers))
 
 

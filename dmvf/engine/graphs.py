@@ -132,7 +132,7 @@ class Partial:
     error: DmvfError | None = None
 
     def __sizeof__(self) -> int:
-        return pack(self.total).nbytes
+        return pack(self.total, any_code=True).nbytes
 
     def get(self) -> Any:
         if self.error is not None:

@@ -28,12 +28,10 @@ class Packed:
         return pickle.loads(self.header, buffers=[_aligned(buffer, alignment) for buffer in self.buffers])
 
 
-def pack(value: Any) -> Packed:
-    """Contiguous arrays are not copied."""
+def pack(value: Any, any_code: bool = False) -> Packed:
+    """Contiguous arrays are not copied. Taking `any_code`, such as lambdas, makes it several times slower."""
     buffers: list[pickle.PickleBuffer] = []
-    header = (pickle if isinstance(value, np.ndarray) else cloudpickle).dumps(
-        value, protocol=5, buffer_callback=buffers.append
-    )
+    header = (cloudpickle if any_code else pickle).dumps(value, protocol=5, buffer_callback=buffers.append)
     return Packed(header, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers])
 
 

@@ -25,7 +25,7 @@ class ShippedPayload(Payload):
     """Each task unpacks its own copy."""
 
     def __init__(self, work: Work, sources: Sequence[Any], workers: Workers) -> None:
-        self._parts = [pack(part) for part in (work, *sources)]
+        self._parts = [pack(part, any_code=True) for part in (work, *sources)]
         self._job, self._store_bytes, self._shelves = workers.job, workers.store_bytes, workers.live_shelves()
         self._was_stopped = False
 

@@ -116,7 +116,7 @@ def test_no_pass_takes_more_than_the_plan_was_told(job, monkeypatch):
         assert pack(allocate(declared.sums)).nbytes <= needs.task_bytes + slack, name
         assert size_of(declared.writes) <= needs.sample_bytes, name
         if name != "_compare_block":  # It is handed the views themselves, which the plan has counted.
-            assert pack(shared).nbytes <= needs.shared_bytes + slack, name
+            assert pack(shared, any_code=True).nbytes <= needs.shared_bytes + slack, name
         return run_over(engine, layout, declared, rows, shared, **more)
 
     monkeypatch.setattr(Engine, "make_plan", noting)
