@@ -22,6 +22,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pytest
 import scipy.io
 import scipy.sparse
 import threadpoolctl
@@ -102,3 +103,12 @@ def test_long_cells_are_parsed_while_other_threads_keep_their_limit():
     limit = csv.field_size_limit()
     records = parse_records([f'"{"a" * (limit + 1)}",b\n', "c,d\n"], ",", True, 1, "table")
     assert [(len(cells[0]), csv.field_size_limit()) for _, cells in records] == [(limit + 1, limit), (1, limit)]
+
+
+def test_an_interrupted_cluster_leaves_dask_logging_as_it_was():
+    logger, config = logging.getLogger("distributed"), {"kind": "local", "workers": 1}
+    importlib.import_module("distributed")  # It sets the level itself.
+    level = logger.level
+    with pytest.raises(KeyboardInterrupt), dmvf.connect(config):
+        raise KeyboardInterrupt
+    assert logger.level == level < logging.CRITICAL

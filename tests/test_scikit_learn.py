@@ -212,9 +212,9 @@ def test_a_pipeline_and_a_search_route_the_mask(routing):
     assert search.fit(VALUES, mask=mask).best_score_ == mask.sum() / 2
 
 
-def test_workers_and_help_do_without_scikit_learn():
+def test_workers_help_and_reports_do_without_scikit_learn():
     code = """
-import sys, dask, dmvf.cli
+import sys, dask, dmvf.cli, dmvf.report
 dmvf.cli.build_parser()
 assert "sklearn" not in sys.modules
 content, interactions = dmvf.datasets.make_items(200, 30, 20, 3)[:2]

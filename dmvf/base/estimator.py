@@ -17,6 +17,7 @@ class Estimator(Model, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     # BaseEstimator's would read every property, and some are large.
     __dir__ = object.__dir__
+    get_params = BaseEstimator.get_params  # A model's own knows no nested estimators, which a subclass may have.
 
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters by name, and return the estimator. If a name is unknown, none is set."""

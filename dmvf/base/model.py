@@ -91,6 +91,11 @@ class Model:
         with publish(path, overwrite) as url:
             write_bundle(url, "model", record, arrays)
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's arguments by name. None of them is an estimator, so `deep` changes nothing."""
+        arguments = inspect.signature(type(self)).parameters.values()
+        return {name: getattr(self, name) for name in sorted(a.name for a in arguments if a.kind != a.VAR_KEYWORD)}
+
     def check_parameters(self) -> None:
         """Raise `InputError` now for a parameter that `fit` would refuse."""
         self._check_parameters()
@@ -125,13 +130,9 @@ class Model:
             state["_per_sample"] = {name: rows[:] for name, rows in self._per_sample.items()}
         return state
 
-    def _parameters(self) -> dict[str, Any]:
-        arguments = inspect.signature(type(self)).parameters.values()
-        return {name: getattr(self, name) for name in sorted(a.name for a in arguments if a.kind != a.VAR_KEYWORD)}
-
     def _with(self, **changes: Any) -> Self:
         """Return a copy that is not fitted, with these parameters changed."""
-        return type(self)(**copy.deepcopy(self._parameters()) | changes)
+        return type(self)(**copy.deepcopy(self.get_params(deep=False)) | changes)
 
     def _as_output(self, values: Any, views: Any, row_ids: Ids | None) -> Any:
         """Return what `transform` found for these samples, in the form that the user asked for."""
@@ -231,7 +232,7 @@ class Model:
             if matrix.shape[1] != width:
                 mend = "It looks transposed." if len(matrix) == width else "Give it the same columns, in order."
                 raise InputError(
-                    f"In {matrix.name}, X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"In {matrix.name}, X has {matrix.shape[1]} features, but {self._METHOD} is expecting "
                     f"{width} features as input. {mend}"
                 )
             if (
@@ -253,7 +254,7 @@ class Model:
 
     def _plain_parameters(self) -> dict[str, Any]:
         """Return the parameters as JSON values. Generators and per-sample arrays become None."""
-        parameters = {**self._parameters(), "dtype": dtype_name(self.dtype)}
+        parameters = {**self.get_params(deep=False), "dtype": dtype_name(self.dtype)}
         if not isinstance(parameters.get("init", ""), str):
             parameters["init"] = None
         return {name: _plain(value) for name, value in parameters.items() if name not in LOCATIONS}

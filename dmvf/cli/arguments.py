@@ -54,7 +54,7 @@ def add_reading(parser: argparse.ArgumentParser, has_graph: bool = False) -> Non
     add_options(group, [*options.READING, options.UNMATCHED, *([options.UNDIRECTED] if has_graph else [])])
 
 
-def reading_of(arguments: argparse.Namespace) -> dict[str, Any]:
+def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return given(arguments, [*options.READING, options.UNMATCHED, options.UNDIRECTED])
 
 
@@ -77,7 +77,11 @@ def add_output(parser: argparse.ArgumentParser, what: str, required: bool = True
 
 def common_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return what `add_reading`, `add_output` and `add_computing` stand for, but for the output's path."""
-    return {"reading": reading_of(arguments), "overwrite": arguments.overwrite, "computing": computing_of(arguments)}
+    return {
+        "reading": reading_options(arguments),
+        "overwrite": arguments.overwrite,
+        "computing": computing_of(arguments),
+    }
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 
 import dmvf
-from dmvf.cli.arguments import add_reading, reading_of
+from dmvf.cli.arguments import add_reading, reading_options
 
 
 def add_content(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,9 @@ def add_lce_files(parser: argparse.ArgumentParser, needs_interactions: bool = Fa
 
 
 def lce_files(arguments: argparse.Namespace) -> "dmvf.workflows.LCEFiles":
-    return dmvf.workflows.LCEFiles(arguments.content, arguments.interactions, arguments.graph, reading_of(arguments))
+    return dmvf.workflows.LCEFiles(
+        arguments.content, arguments.interactions, arguments.graph, reading_options(arguments)
+    )
 
 
 def add_mask(parser: argparse.ArgumentParser) -> None:
@@ -37,4 +39,4 @@ def add_deepmvc_files(parser: argparse.ArgumentParser, required: bool = True) ->
 
 
 def deepmvc_files(arguments: argparse.Namespace) -> "dmvf.workflows.DeepMVCFiles":
-    return dmvf.workflows.DeepMVCFiles(arguments.view, arguments.mask, reading_of(arguments))
+    return dmvf.workflows.DeepMVCFiles(arguments.view, arguments.mask, reading_options(arguments))

@@ -17,7 +17,7 @@ def saved_table(found: dict[str, Any]) -> Result:
     return Result(found, "Saved {output}: {n_rows:,} rows.".format(**found))
 
 
-def score_table(rows: Mapping[str, Mapping[str, float]]) -> str:
+def format_scores(rows: Mapping[str, Mapping[str, float]]) -> str:
     width = max(map(len, rows))
     header = " " * width + "".join(f"{name:>12}" for name in next(iter(rows.values())))
     lines = (name.ljust(width) + "".join(f"{value:12.4f}" for value in row.values()) for name, row in rows.items())

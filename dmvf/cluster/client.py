@@ -29,6 +29,8 @@ def open_client(config: Config) -> Iterator[Client]:
     """Yield the active client of the cluster that `config` describes, with all its workers ready."""
     cluster = launcher(config)
     with ExitStack() as stack:
+        logger = logging.getLogger("distributed")
+        stack.callback(logger.setLevel, logger.level)
         stack.enter_context(silence_logging_cmgr(logging.WARNING))
         stack.enter_context(dask.config.set(LESS_MONITORING))
         deadline = time.monotonic() + config.timeout
@@ -55,7 +57,7 @@ def open_client(config: Config) -> Iterator[Client]:
             ) from error
         except (KeyboardInterrupt, SystemExit):
             # The signal may have reached the workers too, and their ending is no news.
-            logging.getLogger("distributed").setLevel(logging.CRITICAL)
+            logger.setLevel(logging.CRITICAL)
             raise
         except KilledWorker as error:
             raise ClusterError(

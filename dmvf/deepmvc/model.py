@@ -13,7 +13,8 @@ from dmvf.base.parameters import draw_seed, require_choice, require_integer
 from dmvf.base.progress import Progress
 from dmvf.deepmvc.clusters import Clusters
 from dmvf.deepmvc.dataset import Dataset
-from dmvf.deepmvc.init import sketch, starts
+from dmvf.deepmvc.init import starts
+from dmvf.deepmvc.init.sketch import MAX_SKETCH_CLUSTERS
 from dmvf.deepmvc.inputs import open_mask, prepare_samples
 from dmvf.deepmvc.needs import fit_needs
 from dmvf.deepmvc.solver import Solver
@@ -158,16 +159,16 @@ class DeepMVCModel(Clusters):
         if isinstance(self.init, str | None):
             require_choice("init", self.init, ["auto", "spectral", "kmeans", "layerwise"])
         require_choice("residuals", self.residuals, ["current", "previous"])
-        if self._start_name() == "spectral" and self.n_clusters > sketch.MAX_CLUSTERS:
+        if self._start_name() == "spectral" and self.n_clusters > MAX_SKETCH_CLUSTERS:
             raise InputError(
-                f'n_clusters is {self.n_clusters}, but init="spectral" is limited to {sketch.MAX_CLUSTERS}. '
+                f'n_clusters is {self.n_clusters}, but init="spectral" is limited to {MAX_SKETCH_CLUSTERS}. '
                 'Use init="auto" or "kmeans".'
             )
 
     def _start_name(self) -> str:
         if not isinstance(self.init, str):
             return "labels"
-        return "kmeans" if self.init == "auto" and self.n_clusters > sketch.MAX_CLUSTERS else self.init
+        return "kmeans" if self.init == "auto" and self.n_clusters > MAX_SKETCH_CLUSTERS else self.init
 
     def _n_start_clusters(self, n_samples: int) -> int:
         """Return the most clusters that the start makes."""

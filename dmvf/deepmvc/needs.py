@@ -11,7 +11,7 @@ from dmvf.base.footprint import name_bytes
 from dmvf.deepmvc.dataset import measuring_spread
 from dmvf.deepmvc.init.kmeans import MAX_PASSES, assigning
 from dmvf.deepmvc.init.pca import MAX_AXIS_VALUES
-from dmvf.deepmvc.init.sketch import LARGE_JOBS, MAX_NEIGHBORS, view_rank
+from dmvf.deepmvc.init.sketch import LARGE_JOBS, MAX_SKETCH_NEIGHBORS, view_rank
 from dmvf.deepmvc.passes import searching
 from dmvf.deepmvc.scoring import scoring_fitted
 from dmvf.engine.passes import Needs, size_of, spec
@@ -62,6 +62,6 @@ def _sketch_bytes(views: Sequence[Matrix], n_clusters: int) -> int:
     scores = n_rows * sum(min(rank, view.shape[1]) for view in views) * 4
     widest = sorted(view.shape[1] for view in views)[-LARGE_JOBS:]
     axes = sum(4 * min(width * (rank + 16), MAX_AXIS_VALUES) for width in widest)
-    graph = n_rows * (40 * min(MAX_NEIGHBORS, n_rows // n_clusters + 10) + 40 * (n_clusters + 16))
+    graph = n_rows * (40 * min(MAX_SKETCH_NEIGHBORS, n_rows // n_clusters + 10) + 40 * (n_clusters + 16))
     # Two scalings, each with plain and inner scores, and the copies that join them in two ways.
     return 10 * scores + max(4 * axes, LARGE_JOBS * graph)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dmvf.base.parameters import require_integer
-from dmvf.deepmvc.init.sketch import MAX_CLUSTERS
+from dmvf.deepmvc.init.sketch import MAX_SKETCH_CLUSTERS
 from dmvf.deepmvc.model import DeepMVCModel
 from dmvf.errors import InputError
 from dmvf.metrics import clustering_scores
@@ -42,7 +42,7 @@ def sweep_deepmvc(
     if not counts:
         raise InputError(f"n_clusters is {n_clusters!r}. Give the numbers to try, such as range(2, 13).")
     for count in counts:
-        require_integer("A number of clusters to try", count, 2, MAX_CLUSTERS)
+        require_integer("A number of clusters to try", count, 2, MAX_SKETCH_CLUSTERS)
     widest = model._with(n_clusters=max(counts), init="auto", checkpoint=None)
     results = widest._sweep(views, mask, sorted(set(map(int, counts))))
     separated = [result for result in results if result["separated"]]

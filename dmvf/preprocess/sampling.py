@@ -27,7 +27,7 @@ def draw_rows(engine: Engine, views: Views, size: int, random: np.random.Generat
 
 
 def take_rows(engine: Engine, views: Views, wanted: np.ndarray) -> list[Block]:
-    """Return the rows with these ascending numbers, for each view. Other blocks are not read."""
+    """Return the rows with these ascending indices, for each view. Other blocks are not read."""
     parts = engine.collect(partial(_take_from_block, views, wanted))
     return [stack(blocks) for blocks in zip(*parts, strict=True)]
 

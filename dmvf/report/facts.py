@@ -7,7 +7,6 @@ from typing import Any
 
 import dask
 import numpy as np
-from sklearn.utils import gen_batches
 
 from dmvf.engine.allocator import release_freed_memory
 from dmvf.engine.plan import Shortfall, format_size, runtime_bytes
@@ -95,8 +94,8 @@ def centre_map(model: Any) -> np.ndarray:
     # The centres' products with each other give the same map, and take no copies of a wide view.
     products = np.zeros((n_clusters, n_clusters))
     for weight, centres in pairs:
-        for columns in gen_batches(centres.shape[1], max(_TILE_VALUES // n_clusters, 1)):
-            tile = weight * (centres[:, columns] - centres[:, columns].mean(axis=0, dtype=float))
+        for part in np.array_split(centres, -(-centres.size // _TILE_VALUES), axis=1):
+            tile = weight * (part - part.mean(axis=0, dtype=float))
             products += tile @ tile.T
     scaled = _principal(products)
     return scaled / np.sqrt(np.maximum(np.linalg.norm(scaled, axis=0), np.finfo(float).tiny))

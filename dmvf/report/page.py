@@ -90,7 +90,7 @@ def _render(model: Any, views: Any, scores: Any, title: str | None) -> str:
         scores=table,
         best=facts.best_scores(table or {}),
         groups=groups,
-        parameters={n: str(v)[:80] for n, v in model._parameters().items() if n not in RUN_SETTINGS},
+        parameters={n: str(v)[:80] for n, v in model.get_params(deep=False).items() if n not in RUN_SETTINGS},
     )
 
 

@@ -64,6 +64,6 @@ def default_checkpoint(output: str) -> str:
 
 
 def _checkpoint_path(output: str | None, checkpoint: str | bool) -> str | None:
-    if isinstance(checkpoint, str):
-        return checkpoint
+    if isinstance(checkpoint, str | os.PathLike):
+        return os.fspath(checkpoint)
     return default_checkpoint(output) if checkpoint and output else None

@@ -117,3 +117,8 @@ def test_a_terminal_gets_a_bar(monkeypatch):
             shown += screen.read(10_000)
     assert all(part in shown for part in (b"5/5 [", b"left, objective"))
     assert b": iteration " not in shown
+
+
+def test_a_workflow_takes_its_checkpoint_as_a_path(tmp_path):
+    dmvf.workflows.fit(dmvf.workflows.DeepMVCFiles(["content"]), "model", checkpoint=tmp_path / "kept")
+    assert sorted(os.listdir()) == sorted([*INPUTS, "kept", "model"])

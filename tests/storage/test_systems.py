@@ -20,7 +20,7 @@ import dmvf
 from dmvf import errors
 from dmvf.storage import files, locks
 from dmvf.storage.scratch import Scratch
-from dmvf.workflows.jobs.fingerprints import fingerprint
+from dmvf.workflows.jobs.fingerprints import fingerprint_file
 from tests.forms import in_blocks
 from tests.servers import serving
 
@@ -101,9 +101,9 @@ def test_a_store_on_a_web_server_without_listings(folder_status, tmp_path):
         with pytest.raises(errors.InputError, match="Nothing can be written"):
             dmvf.write_matrix(X, f"{url}/y.zarr")
         # This server gives no dates, so a job must not take an input for unchanged.
-        before = {name: fingerprint(f"{url}/{name}", None) for name in ("x.csv", "x.zarr")}
+        before = {name: fingerprint_file(f"{url}/{name}", None) for name in ("x.csv", "x.zarr")}
         (tmp_path / "x.csv").write_text("a\n2\n")
-        assert all(fingerprint(f"{url}/{name}", last)["sha256"] != last["sha256"] for name, last in before.items())
+        assert all(fingerprint_file(f"{url}/{name}", last)["sha256"] != last["sha256"] for name, last in before.items())
 
 
 def test_sftp(sftp, tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 import dmvf
 from dmvf import options
-from dmvf.cli.arguments import add_options, add_output, add_reading, given, reading_of
+from dmvf.cli.arguments import add_options, add_output, add_reading, given, reading_options
 from dmvf.cli.parser import Commands
 from dmvf.cli.printing import Result
 
@@ -33,7 +33,7 @@ def _convert(arguments: argparse.Namespace) -> Result:
         arguments.output,
         like=arguments.like,
         dtype=arguments.dtype,
-        reading=reading_of(arguments),
+        reading=reading_options(arguments),
         overwrite=arguments.overwrite,
         computing=dmvf.workflows.Computing(**given(arguments, options.RESOURCES)),
     )

@@ -7,7 +7,7 @@ from dmvf import options
 from dmvf.cli.arguments import add_computing, add_options, computing_of, flag, given
 from dmvf.cli.inputs import add_deepmvc_files, deepmvc_files
 from dmvf.cli.parser import Commands
-from dmvf.cli.printing import Result, score_table
+from dmvf.cli.printing import Result, format_scores
 from dmvf.errors import InputError
 
 _SWEEP_OPTIONS = (options.VIEW_WEIGHTING, options.RANDOM_STATE, options.DTYPE)
@@ -46,7 +46,7 @@ def _evaluate(arguments: argparse.Namespace) -> Result:
     else:
         found = dmvf.workflows.score_saved_deepmvc(arguments.model, files, labels, computing=computing)
     heading = "{n_samples:,} samples, {n_clusters} clusters".format(**found)
-    return Result(found, f"{heading}\n{score_table(found['scores'])}")
+    return Result(found, f"{heading}\n{format_scores(found['scores'])}")
 
 
 def _sweep(arguments: argparse.Namespace) -> Result:

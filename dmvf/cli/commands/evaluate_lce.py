@@ -9,7 +9,7 @@ from dmvf import options
 from dmvf.cli.arguments import add_computing, add_options, computing_of, flag, given
 from dmvf.cli.inputs import add_lce_files, lce_files
 from dmvf.cli.parser import Commands
-from dmvf.cli.printing import Result, score_table
+from dmvf.cli.printing import Result, format_scores
 
 _SWEPT = ("n_components", "content_weight", "graph_weight", "regularization", "n_neighbors")
 _GRID = [option for option in options.LCE if option.name in _SWEPT]
@@ -57,7 +57,7 @@ def _evaluate(arguments: argparse.Namespace) -> Result:
         computing=computing_of(arguments),
     )
     note = "" if found["ridge"] or "no_ridge" in arguments else "\nThe data is too large for ridge regression."
-    return Result(found, f"{_describe(found, 'test')}\n{score_table(found['scores'])}{note}")
+    return Result(found, f"{_describe(found, 'test')}\n{format_scores(found['scores'])}{note}")
 
 
 def _sweep(arguments: argparse.Namespace) -> Result:
@@ -72,7 +72,7 @@ def _sweep(arguments: argparse.Namespace) -> Result:
         computing=computing_of(arguments),
     )
     rows = {_as_options(result["parameters"]): result["scores"] for result in found["results"]}
-    table = score_table(rows | found["baselines"])
+    table = format_scores(rows | found["baselines"])
     return Result(found, f"{_describe(found, 'validation')}\n{table}\nBest: {_as_options(found['best'])}")
 
 

@@ -1,7 +1,6 @@
 """k-means on several views joined side by side: restarts on a sample, then Lloyd's passes over all rows.
 
-With scikit-learn's `KMeans`, a default fit of 2,000 samples takes 1.3 times as long, and 5.8 times with 100 clusters.
-With its `kmeans_plusplus` alone, 1.3 and 3 times.
+scikit-learn's `KMeans`, and even its seeding alone, make a default fit slower, the more so with many clusters.
 """
 
 import math

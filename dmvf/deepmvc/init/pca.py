@@ -1,7 +1,7 @@
 """Principal components of rows in memory, dense or sparse. Sparse rows are centred without being expanded.
 
-Libraries make a default fit slower: scikit-learn's `PCA` and `randomized_svd` by up to 23% and 13%, and SciPy's
-`svds`, the only one that can centre sparse rows by weights, by 40 to 150% on sparse views.
+scikit-learn's `PCA` and `randomized_svd` make a default fit slower. So, by far, does SciPy's `svds`, the only one
+that can centre sparse rows by weights.
 """
 
 from dataclasses import dataclass, replace
@@ -133,5 +133,5 @@ def _keep_most_used(block: Csr, n_columns: int) -> Csr:
     used = np.zeros(block.n_columns, bool)
     counts = np.bincount(block.indices, minlength=block.n_columns)
     used[select_largest(counts.astype(float), n_columns)[1]] = True
-    kept, numbers = used[block.indices], np.cumsum(used, dtype=np.int32) - 1
-    return Csr(block.data[kept], numbers[block.indices[kept]], offsets_of(kept)[block.indptr], n_columns)
+    kept, indices = used[block.indices], np.cumsum(used, dtype=np.int32) - 1
+    return Csr(block.data[kept], indices[block.indices[kept]], offsets_of(kept)[block.indptr], n_columns)

@@ -19,8 +19,8 @@ from dmvf.preprocess.survey import present_rows
 from dmvf.search.points import nearest_points
 
 Result = TypeVar("Result")
-MAX_CLUSTERS = 500
-MAX_NEIGHBORS = 300
+MAX_SKETCH_CLUSTERS = 500
+MAX_SKETCH_NEIGHBORS = 300
 # The plan has room for this many views' components, or graphs, to be worked out at a time.
 LARGE_JOBS = 2
 _MAX_RANK = 300
@@ -103,7 +103,7 @@ class Sketch:
             return np.arange(n_clusters, dtype=np.int32)
         labels = np.full(self.n_rows, -1, np.int32)
         # With fewer neighbours than a cluster has members, graphs split off small groups of near duplicates.
-        n_neighbors = min(int(np.clip(len(kept) // n_clusters, 10, MAX_NEIGHBORS)), len(kept) // 2)
+        n_neighbors = min(int(np.clip(len(kept) // n_clusters, 10, MAX_SKETCH_NEIGHBORS)), len(kept) // 2)
         jobs = [
             partial(spectral_embedding, unit_rows(points[kept]), n_neighbors, n_clusters, self.random())
             for points in (self.joint(n_clusters), self._evened[:, : 3 * n_clusters])

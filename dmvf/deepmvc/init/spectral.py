@@ -39,7 +39,7 @@ def _leading_eigenvectors(graph: Csr, rank: int, random: np.random.Generator) ->
     """Chebyshev-filtered subspace iteration, for eigenvalues in [−1, 1].
 
     A graph in pieces has the eigenvalue 1 many times, and SciPy's `eigsh` finds only some of the copies.
-    With 500 clusters, it also makes a fit take 2.3 times as long, and `lobpcg` 6.6 times.
+    With many clusters, it and `lobpcg` are also much slower.
     """
     basis = random.standard_normal((len(graph), min(rank + max(rank // 4, 6), len(graph))), np.float32)
     cut = 0.0

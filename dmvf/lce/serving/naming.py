@@ -13,7 +13,7 @@ from dmvf.storage.spelling import as_ids
 
 
 def find_rows(ids: Ids | None, length: int, wanted: Any, noun: str) -> np.ndarray:
-    """Return the rows of one ID or several, which are compared as text. Without `ids`, an ID is a row's number."""
+    """Return the rows of one ID or several, which are compared as text. Without `ids`, an ID is a row's index."""
     given = np.atleast_1d(np.asarray(wanted, object))
     if given.ndim != 1 or not len(given):
         raise InputError(f"{noun}s has shape {given.shape}. Pass one ID, or a list of them.")
@@ -33,7 +33,7 @@ def find_rows(ids: Ids | None, length: int, wanted: Any, noun: str) -> np.ndarra
 
 
 def name_rows(ids: Ids | None, rows: np.ndarray) -> np.ndarray:
-    """Return the IDs of row indices. The number −1, an empty place, stays −1, or becomes None among text."""
+    """Return the IDs of row indices. The index −1, an empty place, stays −1, or becomes None among text."""
     if ids is None:
         return rows
     names = take_ids(ids, np.maximum(rows, 0))

@@ -37,7 +37,7 @@ from dmvf.storage.matrices import Matrix
 _SCORES_PER_CHUNK = 1 << 22
 # Bounds the lists of the best that one pass over the items fills, and the vectors that they are for.
 _VALUES_PER_PASS = 1 << 22
-# A place in a list that is returned in memory: its number, score and ID, and the copies that looking up IDs makes.
+# A place in a list that is returned in memory: its index, score and ID, and the copies that looking up IDs makes.
 _PLACE_BYTES = 64
 
 

@@ -13,7 +13,7 @@ from dmvf.workflows.values import Json
 _VERSIONS = ("mtime", "created", "ETag", "etag", "LastModified")
 
 
-def fingerprint(path: str, last: Json | None) -> Json:
+def fingerprint_file(path: str, last: Json | None) -> Json:
     """Hash a file's or a folder's contents, unless its sizes and times say that nothing has touched it since `last`."""
     url = files.locate(path)
     found = dict(sorted((_local_files(url) if files.is_local(url) else _remote_files(url)).items()))

@@ -13,7 +13,7 @@ from pathlib import Path
 import dmvf
 from dmvf.errors import OutputExistsError
 from dmvf.storage import files, overlap
-from dmvf.workflows.jobs.fingerprints import fingerprint
+from dmvf.workflows.jobs.fingerprints import fingerprint_file
 from dmvf.workflows.jobs.outputs import Outputs
 from dmvf.workflows.values import Json
 
@@ -142,7 +142,7 @@ class Run:
         return is_here and self._outputs.are_intact(step.writes)
 
     def _fingerprint(self, path: str) -> str:
-        self._record["files"][path] = fingerprint(path, self._record["files"].get(path))
+        self._record["files"][path] = fingerprint_file(path, self._record["files"].get(path))
         return self._record["files"][path]["sha256"]
 
     def _read_record(self) -> Json:
