@@ -203,8 +203,8 @@ class BlockStore:
 def _write_to(folder: str, entry: _Entry) -> None:
     assert entry.packed is not None
     buffers, url = entry.packed.buffers, f"{folder}/{secrets.token_hex(12)}"
-    parts = [part for buffer in buffers for part in (buffer, _PADDING[: -len(buffer) % _ALIGNMENT]) if len(part)]
-    files.write_checked(url, *parts)
+    padded = ((buffer, _PADDING[: _aligned(len(buffer)) - len(buffer)]) for buffer in buffers)
+    files.write_checked(url, *filter(len, itertools.chain(*padded)))
     entry.url, entry.header, entry.sizes = url, entry.packed.header, tuple(map(len, buffers))
 
 

@@ -267,8 +267,8 @@ class _Planner:
         # Whole chunks of our own are read in place, and cut ones are copied.
         own = (a.chunk_rows for m in self.matrices for a in m.arrays if isinstance(a, ChunkedArray) and a.ndim == 2)
         height = max((height for height in own if height <= block_rows), default=1)
-        aligned = self.fixed_rows or block_rows // height * height
-        if aligned < block_rows and self._fits(division, aligned):
+        aligned = block_rows // height * height
+        if not self.fixed_rows and aligned < block_rows and self._fits(division, aligned):
             plan = self._plan(division, aligned)
         # Blocks that cut through another program's chunks would decode those chunks again and again.
         awkward = [m for m in self.matrices if m.is_sparse and _chunk_bytes(m) > _BLOCK_BYTES]
